@@ -1,0 +1,19 @@
+"""How much of a core each busy experiment gets, and how soon a freed slot is busy again.
+
+python -m benchmarks.slots
+"""
+
+import statistics
+
+from benchmarks.common import HERE, sweep
+from pipeline.campaign.machine import usable_cores
+
+if __name__ == "__main__":
+    study, cores = HERE / "workloads.toml", usable_cores()
+    shares = [run.score for run in sweep(study, f"campaign.candidates={4 * cores}")[1]]
+    print(f"share of a core, {cores} runs at once: median {statistics.median(shares):.1%}, least {min(shares):.1%}")
+
+    runs = sweep(study, "experiment.function=workloads.py:short", f"campaign.candidates={30 * cores}")[1]
+    ends = sorted(run.started + run.seconds for run in runs)
+    gaps = [1000 * (run.started - end) for run, end in zip(runs[cores:], ends, strict=False)]
+    print(f"freed slot to next start: median {statistics.median(gaps):.0f} ms, worst {max(gaps):.0f} ms")

@@ -1,0 +1,27 @@
+"""Solvers that only load the machine, in the ways that the benchmarks measure."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+Report = Callable[..., None]
+
+
+def spin(params: dict[str, Any], report: Report) -> float:
+    """Compute for 3 s with ten reports a second. The score is the share of a core that it got."""
+    start, cpu = time.perf_counter(), time.process_time()
+    for step in range(1, 31):
+        while time.perf_counter() < start + step / 10:
+            pass
+        report(step, size=0)
+    return (time.process_time() - cpu) / (time.perf_counter() - start)
+
+
+def short(params: dict[str, Any], report: Report) -> float:
+    """Compute for 0.2 s. Half of the runs then diverge, and would go on for a minute."""
+    start = time.perf_counter()
+    while time.perf_counter() < start + 0.2:
+        pass
+    report(1, size=1e9 * (params["x"] > 0.5))
+    time.sleep(60 * (params["x"] > 0.5))
+    return params["x"]

@@ -1,0 +1,1 @@
+"""The planner -> supervisor -> analyzer loop, and the Dragon runtime under it."""

@@ -1,0 +1,88 @@
+"""The board between the supervisor and the tasks: progress goes up, and abort flags come down, through a DDict.
+
+Nobody polls it. Whoever writes a key puts its name on the reader's queue, and those bounded queues also keep a fast
+solver from filling the DDict. Bulk output has a DDict of its own, so it can never crowd out a flag.
+"""
+
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from dragon.data.ddict import DDict
+
+TIMEOUT_S = 120
+# A put can stall for good in a DDict that is nearly full, so we count what is in it and stay far below its size.
+MAX_HELD_OUTPUT_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Address:
+    """What a process needs to reach the board."""
+
+    messages: str
+    outputs: str
+    to_supervisor: Any
+    to_nodes: list[Any]
+
+
+class Board:
+    """One process's view of the board. A DDict handle serves one thread at a time, hence the locks."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._messages = DDict.attach(address.messages, timeout=TIMEOUT_S)
+        self._outputs = DDict.attach(address.outputs, timeout=TIMEOUT_S)
+        self._messages_lock = threading.Lock()
+        self._outputs_lock = threading.Lock()
+
+    def post(self, key: str, number: int, message: Any) -> None:
+        """Send a run's next message to the supervisor."""
+        with self._messages_lock:
+            self._messages[f"progress:{key}:{number}"] = message
+        self.address.to_supervisor.put((key, number))
+
+    def take(self) -> tuple[str, Any]:
+        """Wait for any run's next message, and return it with the run's key."""
+        key, number = self.address.to_supervisor.get()
+        with self._messages_lock:
+            return key, self._messages.pop(f"progress:{key}:{number}")
+
+    def raise_flag(self, node: int, key: str, request: bytes) -> None:
+        """Ask for a run to be stopped. The flag waits for a run that has not started yet."""
+        with self._messages_lock:
+            self._messages[f"control:{key}"] = request
+        self.address.to_nodes[node].put(key)
+
+    def next_flagged(self, node: int) -> str:
+        return str(self.address.to_nodes[node].get())
+
+    def flag(self, key: str) -> bytes | None:
+        with self._messages_lock:
+            request: bytes | None = self._messages.get(f"control:{key}")
+        return request
+
+    def clear_flag(self, key: str) -> None:
+        with self._messages_lock:
+            del self._messages[f"control:{key}"]
+
+    def put_output(self, key: str, output: bytes) -> bool:
+        """Store a run's bulk output. False if there is no room."""
+        if self._count_output(len(output)) > MAX_HELD_OUTPUT_BYTES:
+            self._count_output(-len(output))
+            return False
+        with self._outputs_lock:
+            self._outputs[f"output:{key}"] = output
+        return True
+
+    def read_output(self, key: str) -> bytes:
+        with self._outputs_lock:
+            return bytes(self._outputs[f"output:{key}"])
+
+    def free_output(self, key: str, size: int) -> None:
+        with self._outputs_lock:
+            del self._outputs[f"output:{key}"]
+        self._count_output(-size)
+
+    def _count_output(self, change: int) -> int:
+        with self._messages_lock:
+            return int(self._messages.fetch_add("output-bytes", change)) + change

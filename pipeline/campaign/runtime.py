@@ -1,0 +1,39 @@
+"""The nodes of the Dragon runtime that we are in, and placing things on them."""
+
+from typing import Any
+
+from dragon.data.ddict import DDict
+from dragon.globalservices import process
+from dragon.infrastructure.parameters import this_process
+from dragon.infrastructure.policy import Policy
+from dragon.native.machine import Node, System, current
+from dragon.native.queue import Queue
+
+# Shared memory is only reserved by these sizes; pages are taken as they are used.
+BOARD_BYTES = 256 << 20
+OUTPUT_BYTES_PER_NODE = 1 << 30
+
+
+def hosts() -> list[str]:
+    """The nodes' names, in the order in which Batch numbers them."""
+    return [Node(node).hostname for node in System().nodes]
+
+
+def on(host: str | None) -> Any:
+    """The policy for that node, or for this one."""
+    return Policy(placement=Policy.Placement.HOST_NAME, host_name=host or current().hostname)
+
+
+def new_queue(host: str | None) -> Any:
+    return Queue(maxsize=256, block_size=512, policy=on(host))
+
+
+def new_board_dict() -> Any:
+    return DDict(managers_per_node=None, n_nodes=None, total_mem=BOARD_BYTES, policy=[on(None)], orc_policy=on(None))
+
+
+def any_exit_code() -> int | None:
+    """The exit code of one of the runtime's processes, if any has ended."""
+    others = [puid for puid in process.get_list() if puid != this_process.my_puid]
+    ended = process.multi_join(others, timeout=0)[0] if others else None
+    return ended[0][1] if ended else None

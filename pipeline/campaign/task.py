@@ -1,0 +1,71 @@
+"""The Batch tasks. Each experiment's task borrows a keeper, relays its progress up, and passes its flag down."""
+
+import contextlib
+import itertools
+import os
+import resource
+import socket
+from pathlib import Path
+
+from pipeline.campaign import workarounds
+from pipeline.campaign.board import Address, Board
+from pipeline.campaign.machine import survey
+from pipeline.experiment.pool import Pool, Recipe
+from pipeline.experiment.wire import Channel, Kind
+
+
+class _Node:
+    """What the tasks on one node share."""
+
+    def __init__(self, address: Address, index: int) -> None:
+        self.index = index
+        self.board = Board(address)
+        self.pool = Pool(workarounds.solver_environment(os.environ))
+        self.live: dict[str, Channel] = {}
+
+    def obey(self, key: str) -> None:
+        if (keeper := self.live.get(key)) and (request := self.board.flag(key)):
+            with contextlib.suppress(OSError):
+                keeper.send(Kind.STOP, request)
+
+
+_node: _Node
+
+
+def serve_node(address: Address, index: int, recipe: Recipe) -> None:
+    """The first task on each node. It reports what the node has, and then passes on flags for as long as it lives."""
+    global _node
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    _node = _Node(address, index)
+    _node.board.post(socket.gethostname(), index, (index, survey()))
+    with contextlib.suppress(EOFError, OSError), _node.pool.keeper(recipe):
+        pass  # The solver is imported while the planner thinks.
+    while True:
+        _node.obey(_node.board.next_flagged(index))
+
+
+def run_experiment(key: str, recipe: Recipe, order: bytes, staged_path: Path) -> None:
+    """Run one experiment. Its last message is an OUTCOME or a LOST, and is sent once its slot is free."""
+    board, numbers = _node.board, itertools.count()
+    try:
+        with _node.pool.keeper(recipe) as keeper:
+            keeper.send(Kind.ORDER, order)
+            _node.live[key] = keeper
+            _node.obey(key)
+            while (message := keeper.receive())[0] is not Kind.OUTCOME:
+                if message[0] is Kind.OUTPUT:
+                    if not board.put_output(key, message[1]):
+                        _write_instead(staged_path, message[1])
+                        continue
+                    message = (Kind.OUTPUT, b"%d" % len(message[1]))
+                board.post(key, next(numbers), message)
+    except (EOFError, OSError) as error:
+        message = (Kind.LOST, (str(error) or "the process that watched it ended").encode())
+    _node.live.pop(key, None)
+    board.post(key, next(numbers), message)
+
+
+def _write_instead(path: Path, output: bytes) -> None:
+    from pipeline.records.files import write_atomically  # Rarely needed, and it brings pydantic.
+
+    write_atomically(path, output)

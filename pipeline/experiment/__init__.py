@@ -1,0 +1,1 @@
+"""Running one experiment in a child process: starting it, reading it, stopping it."""

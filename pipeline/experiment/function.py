@@ -1,0 +1,127 @@
+"""The user's Python function, in a forked child. Only that child runs its body."""
+
+import faulthandler
+import io
+import json
+import marshal
+import math
+import os
+import random
+import struct
+import sys
+import traceback
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from pipeline.experiment import tree
+from pipeline.experiment.order import Order
+from pipeline.records.files import replacing
+from pipeline.study import usercode
+
+# Larger bulk output skips the DDict and goes straight to the output folder.
+MAX_RELAYED_BYTES = 32 << 20
+_LENGTH = struct.Struct("<I")
+
+_after_fork: list[Callable[[], None]] = [np.random.seed]
+
+
+def preload(reference: str, base: Path) -> None:
+    """Import the function once for all runs, leaving each run the global random state of a fresh process."""
+    python_state, numpy_state = random.getstate(), repr(np.random.get_state())
+    usercode.load(reference, base)
+    if repr(np.random.get_state()) != numpy_state:
+        _after_fork.remove(np.random.seed)  # Seeded at import.
+    if (seeded := random.getstate()) != python_state:
+        _after_fork.append(lambda: random.setstate(seeded))  # Forking reseeds it.
+
+
+def call(order: Order, messages_fd: int, output_fd: int) -> None:
+    """Run the function. Its reports, and then a dict with its result, go to `messages_fd`."""
+    write, dumps, pack, isfinite = os.write, marshal.dumps, _LENGTH.pack, math.isfinite
+
+    def send(message: Any) -> None:
+        data = dumps(message)
+        data = pack(len(data)) + data
+        while data:
+            data = data[write(messages_fd, data) :]
+
+    def report(step: float, **metrics: float) -> None:
+        try:
+            number = float(step)
+            if not isfinite(number):
+                raise ValueError
+            values = {name: float(value) for name, value in metrics.items()}
+        except (TypeError, ValueError, OverflowError):
+            raise TypeError(f"expected report(step, name=number, ...), got {step!r:.80} and {metrics!r:.200}") from None
+        send((int(number) if number.is_integer() else number, values))
+
+    faulthandler.enable()
+    for restore in _after_fork:
+        restore()
+    try:
+        returned = usercode.load(order.study.experiment.function, order.base)(dict(order.params), report)
+    except BaseException as error:
+        send({"error": describe(error)})
+    else:
+        send(_result(returned, order, output_fd))
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        tree.libc.fflush(None)
+
+
+def describe(error: BaseException) -> str:
+    """Print the traceback from the user's first frame on, and return the exception's last line."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("pipeline.", "importlib")):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+    return f"{type(error).__name__}: {error}"[:1000]
+
+
+def messages(buffer: bytearray) -> Iterator[Any]:
+    """Take the whole messages out of `buffer`."""
+    data, start = bytes(buffer), 0
+    while start + 4 <= len(data) and (end := start + 4 + _LENGTH.unpack_from(data, start)[0]) <= len(data):
+        yield marshal.loads(data[start + 4 : end])
+        start = end
+    del buffer[:start]
+
+
+def _result(returned: Any, order: Order, output_fd: int) -> dict[str, Any]:
+    kept = dict(returned) if isinstance(returned, dict) else {"score": returned}
+    try:
+        score = float(kept.pop("score"))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return {"error": f'returned {returned!r:.200}; expected a number, or a dict with a number under "score"'}
+    if kept and math.isfinite(score):
+        arrays = {str(name): _array(value) for name, value in kept.items()}
+        large = sum(array.nbytes for array in arrays.values()) > MAX_RELAYED_BYTES
+        try:
+            with replacing(order.staged_path) if large else io.FileIO(output_fd, "w") as file:
+                _write_npz(file, arrays)
+        except OSError as error:
+            return {"interrupted": f"could not store its output: {error}"}
+    return {"score": score, "has_output": bool(kept)}
+
+
+def _array(value: Any) -> np.ndarray[Any, Any]:
+    """What NumPy could store only by pickling is kept as JSON text, so that loading it runs no code."""
+    try:
+        if not (array := np.asarray(value)).dtype.hasobject:
+            return array
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    return np.asarray(json.dumps(value, skipkeys=True, default=lambda item: getattr(item, "tolist", item.__repr__)()))
+
+
+def _write_npz(file: IO[bytes], arrays: dict[str, np.ndarray[Any, Any]]) -> None:
+    # np.savez would take arrays named "file" or "allow_pickle" for its own arguments.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)

@@ -1,0 +1,37 @@
+"""What a keeper is asked to run, and what it answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.records.experiment import Status, Verdict
+from pipeline.study.model import Study
+
+
+@dataclass(frozen=True)
+class Order:
+    """One attempt at one experiment. `key` is unique in the job."""
+
+    key: str
+    study: Study
+    base: Path
+    params: dict[str, Any]
+    folder: Path
+    staged_path: Path
+
+
+@dataclass
+class Outcome:
+    """How a run ended. Sent the other way, it is the request to end it so."""
+
+    status: Status
+    reason: str = ""
+    score: float | None = None
+    verdict: Verdict | None = None
+    has_output: bool = False
+    started: float = 0.0
+    seconds: float = 0.0
+
+    @classmethod
+    def aborted(cls, verdict: Verdict) -> "Outcome":
+        return cls(Status.ABORTED, f"{verdict.rule}: {verdict.evidence} at step {verdict.step}", verdict=verdict)

@@ -1,0 +1,92 @@
+"""Lending keepers to the tasks on one node. This side imports none of the user's code."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from pipeline.experiment.wire import Channel
+
+IMPORT_TIMEOUT_S = 900
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+
+
+class Recipe(NamedTuple):
+    """Runs with equal recipes can share a fork server. Libraries read their thread count when they are imported."""
+
+    preload: str
+    base: str
+    threads: int
+
+
+class Pool:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._lock = threading.Lock()
+        self._servers: dict[Recipe, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+        self._idle: dict[Recipe, list[Channel]] = defaultdict(list)
+
+    @contextlib.contextmanager
+    def keeper(self, recipe: Recipe) -> Iterator[Channel]:
+        """An idle keeper. Raises EOFError or OSError if none can be started. After an error it is not reused."""
+        with self._lock:
+            channel = self._idle[recipe].pop() if self._idle[recipe] else None
+        channel = channel or self._new_keeper(recipe)
+        try:
+            yield channel
+        except BaseException:
+            channel.connection.close()
+            with self._lock:  # What ended this one may have ended its idle siblings too.
+                for sibling in self._idle.pop(recipe, []):
+                    sibling.connection.close()
+            raise
+        with self._lock:
+            self._idle[recipe].append(channel)
+
+    def close(self) -> None:
+        for server, requests in self._servers.values():
+            requests.close()
+            server.wait(60)
+        for channel in (channel for channels in self._idle.values() for channel in channels):
+            channel.connection.close()
+
+    def _new_keeper(self, recipe: Recipe) -> Channel:
+        ours, theirs = socket.socketpair()
+        with self._lock, theirs:
+            if recipe not in self._servers or self._servers[recipe][0].poll() is not None:
+                self._servers[recipe] = self._start_server(recipe)
+            socket.send_fds(self._servers[recipe][1], [b"."], [theirs.fileno()])
+        channel = Channel(ours)
+        ours.settimeout(IMPORT_TIMEOUT_S)
+        channel.receive()
+        ours.settimeout(None)
+        return channel
+
+    def _start_server(self, recipe: Recipe) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            server = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-Pm",
+                    "pipeline.experiment.server",
+                    str(theirs.fileno()),
+                    recipe.preload,
+                    recipe.base,
+                ],
+                env={**self._environment, **dict.fromkeys(THREAD_VARIABLES, str(recipe.threads))},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
+        return server, ours

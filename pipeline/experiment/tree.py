@@ -1,0 +1,66 @@
+"""Ending whole trees of processes, including those that detached themselves."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Collection
+
+import psutil
+
+libc = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent ends, so that none can leave our tree."""
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def signal_on_parent_death(number: signal.Signals) -> None:
+    libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def reap(exits: dict[int, int]) -> bool:
+    """Note the exit codes of children that have ended. True if any child is left."""
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            exits[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        return False
+    return True
+
+
+def descendants(sparing: Collection[int] = ()) -> list[psutil.Process]:
+    """Our live descendants, less the children in `sparing` and theirs."""
+    found = set(psutil.Process().children(recursive=True))
+    for process in [process for process in found if process.pid in sparing]:
+        with contextlib.suppress(psutil.Error):
+            found -= {process, *process.children(recursive=True)}
+    return list(found)
+
+
+def send(processes: list[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def kill_descendants(timeout_s: float = 30) -> bool:
+    """Kill and reap every descendant. False if one outlasts the timeout, as it can when stuck in the kernel."""
+    deadline = time.monotonic() + timeout_s
+    while reap({}):
+        if time.monotonic() > deadline:
+            return False
+        send(descendants(), signal.SIGKILL)
+        time.sleep(0.002)
+    return True
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    return f"killed by {name} ({signal.strsignal(-code)})"

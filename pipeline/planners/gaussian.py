@@ -1,0 +1,39 @@
+"""The reference planner: normal draws around the champion, narrowing each round."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pipeline.records.history import History
+from pipeline.study.parameters import Parameter
+
+
+def propose(history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
+    """Draw around `start` until a run has survived, twice as wide each round, and around the champion after that."""
+    number, champion = len(history.rounds), history.champion
+    scale = 0.625 / (number + 1) if champion else 2.0 ** min(number, 20)
+    return [
+        {
+            name: _draw(parameter, champion.params[name] if champion else parameter.start, scale, rng)
+            for name, parameter in history.study.free.items()
+        }
+        for _ in range(count)
+    ]
+
+
+def _draw(parameter: Parameter, centre: Any, scale: float, rng: np.random.Generator) -> Any:
+    if parameter.choices:
+        stay = centre is not None and rng.random() > scale
+        return centre if stay else parameter.from_unit(rng.random())
+    first, last = parameter.ends
+    start = parameter.from_unit(0.5) if parameter.start is None else parameter.start
+    centre = start if centre is None else centre
+    spread = (last - first) / 4
+    if parameter.spread:
+        spread = parameter.spread / start if parameter.log else parameter.spread
+    point = (math.log(centre) if parameter.log else centre) + rng.normal(0, spread * scale)
+    if not first <= point <= last:
+        # Reflect: clipping would pile identical candidates on the bounds.
+        point = last - abs((point - first) % (2 * (last - first)) - (last - first))
+    return parameter.nearest(math.exp(point) if parameter.log else point)

@@ -1,0 +1,1 @@
+"""What is stored in an output folder, and how it is written and read."""

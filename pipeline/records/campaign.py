@@ -1,0 +1,153 @@
+"""One campaign's folder: its frozen study, journal, result and the champion's bulk output."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.records.experiment import Status
+from pipeline.records.files import Record
+from pipeline.records.history import CampaignStatus, History
+from pipeline.records.journal import Entry, Reader
+from pipeline.records.trace import Trace
+from pipeline.study.base import Value
+from pipeline.study.model import Study
+
+
+class Frozen(Record):
+    """A campaign as it was submitted. `sources` maps the user's files, relative to `base`, to their hashes."""
+
+    id: str
+    settings: dict[str, Value]
+    study: Study
+    base: Path
+    sources: dict[str, str]
+
+
+class Champion(Record):
+    id: str
+    params: dict[str, Value]
+    score: float
+
+
+class Result(Record):
+    """How a campaign stands. It holds for the `limits` under which it was reached."""
+
+    status: CampaignStatus
+    reason: str
+    champion: Champion | None = None
+    history: list[float | None]
+    counts: dict[str, int]
+    steps: int | float
+    core_seconds: float
+    limits: dict[str, float | None]
+
+    @classmethod
+    def of(cls, history: History) -> "Result":
+        status, reason = history.conclusion()
+        best = None if status is CampaignStatus.FAILED else history.champion
+        return cls(
+            status=status,
+            reason=reason,
+            champion=Champion(id=best.id, params=best.params, score=best.score or 0.0) if best else None,
+            history=history.round_bests,
+            counts={kind.value: history.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)},
+            steps=history.steps,
+            core_seconds=history.core_seconds,
+            limits=history.study.campaign.limits,
+        )
+
+
+@dataclass(frozen=True)
+class Campaign:
+    """A frozen campaign and the folder that holds its records."""
+
+    frozen: Frozen
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.frozen.id
+
+    @property
+    def study(self) -> Study:
+        return self.frozen.study
+
+    @property
+    def journal_path(self) -> Path:
+        return self.path / "journal"
+
+    @property
+    def traces_path(self) -> Path:
+        return self.path / "traces"
+
+    @property
+    def result_path(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def output_path(self) -> Path:
+        return self.path / "champion.npz"
+
+    def run_path(self, experiment: str) -> Path:
+        return self.path / "runs" / experiment
+
+    def staged_path(self, experiment: str) -> Path:
+        """Where a run's bulk output waits for the analyzer."""
+        return self.path / "staged" / f"{experiment}.npz"
+
+    def journal(self) -> Reader[Entry]:
+        return Reader(self.journal_path, Entry)
+
+    def history(self) -> History:
+        return History(self.study, self.journal())
+
+    def traces(self) -> dict[str, Trace]:
+        """The traces by experiment. A trace is written before its run is journalled, so the last one counts."""
+        return {trace.experiment: trace for trace in Reader(self.traces_path, Trace)}
+
+    def stored_result(self) -> Result | None:
+        """The saved result, unless the limits have changed since."""
+        result = Result.read(self.result_path)
+        return result if result and result.limits == self.study.campaign.limits else None
+
+    def result(self, history: History | None = None) -> Result:
+        """How the campaign stands now. The journal decides; only a saved result can say why it was cut short."""
+        stored = self.stored_result()
+        if stored and stored.status is CampaignStatus.DONE and history is None:
+            return stored
+        result = Result.of(history or self.history())
+        if stored and stored.status is not CampaignStatus.DONE and result.status is CampaignStatus.INCOMPLETE:
+            result.status, result.reason = stored.status, stored.reason
+        return result
+
+    def unfinished(self) -> bool:
+        """Whether there is work left that nobody has given up on."""
+        return self.stored_result() is None and not self.settle(self.history(), partly=False)
+
+    def reopen(self) -> None:
+        """Forget why the campaign was given up on."""
+        if (stored := self.stored_result()) and stored.status is not CampaignStatus.DONE:
+            self.result_path.unlink()
+
+    def give_up(self, status: CampaignStatus, reason: str) -> None:
+        """Record why an unfinished campaign goes no further for now."""
+        result = Result.of(self.history())
+        if result.status is CampaignStatus.INCOMPLETE:
+            result.status, result.reason = status, reason
+        result.save(self.result_path)
+
+    def settle(self, history: History, *, partly: bool = True) -> bool:
+        """Keep the champion's bulk output and free the rest. If the campaign is over, save its result and say so."""
+        over = history.conclusion()[0] is not CampaignStatus.INCOMPLETE
+        if not (over or partly):
+            return False
+        champion = history.champion
+        if champion and not champion.has_output:
+            self.output_path.unlink(missing_ok=True)
+        for path in self.path.glob("staged/*.npz"):
+            if champion and champion.has_output and path.stem == champion.id:
+                path.replace(self.output_path)
+            elif not history.pending:
+                path.unlink()
+        if over:
+            Result.of(history).save(self.result_path)
+        return over

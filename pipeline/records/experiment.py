@@ -1,0 +1,60 @@
+"""An experiment, from its proposal to its outcome."""
+
+from enum import StrEnum
+
+from pipeline.records.files import Record
+from pipeline.study.base import Value
+
+# A step number, and the metrics reported at it.
+Report = tuple[float, dict[str, float]]
+
+
+class Status(StrEnum):
+    DONE = "done"
+    ABORTED = "aborted"  # A rule, a judge or a person stopped it.
+    FAILED = "failed"  # The solver crashed, timed out or gave no finite score.
+    INTERRUPTED = "interrupted"  # Our side or the machine stopped it; it runs again.
+
+
+class Verdict(Record):
+    """Why a run was aborted, and at which step."""
+
+    rule: str
+    step: int | float
+    evidence: str
+    metric: str | None = None
+    value: float | None = None
+
+
+class Candidate(Record):
+    """Parameters proposed for one experiment, the fixed ones included."""
+
+    round: int
+    index: int
+    params: dict[str, Value]
+    proposer: str
+
+    @property
+    def id(self) -> str:
+        return f"it{self.round}-e{self.index}"
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.round, self.index
+
+
+class Experiment(Candidate):
+    """A run that has ended. `metrics` has the last value of each metric, up to the verdict if there is one."""
+
+    status: Status
+    score: float | None = None
+    reason: str = ""
+    verdict: Verdict | None = None
+    steps: int | float = 0
+    reports: int = 0
+    metrics: dict[str, float] = {}
+    has_output: bool = False
+    node: str = ""
+    started: float = 0.0
+    seconds: float = 0.0
+    core_seconds: float = 0.0

@@ -1,0 +1,120 @@
+"""Freezing a study into an output folder, and matching it with what the folder already holds."""
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.records.campaign import Campaign, Frozen
+from pipeline.records.folder import Folder, Manifest
+from pipeline.records.history import CampaignStatus
+from pipeline.study.base import shown
+from pipeline.study.load import Grid, Point, flatten
+
+
+def freeze(folder: Folder, grid: Grid, sources: list[dict[str, str]], sharing: int) -> list[Campaign]:
+    """Store the grid's campaigns, each with the hashes of its `sources`, and return them ready to run.
+
+    A campaign that the folder holds keeps its id and its results. One that its solver or study made fail starts
+    afresh, and its records move to `superseded/`. Raises InputError, having changed nothing, if a change would make
+    old results incomparable with new ones.
+    """
+    old = Manifest.read(folder.manifest_path)
+    busy = {name for job in folder.jobs() if not job.ticket.closed for name in job.ticket.campaigns}
+    kept: dict[str, Frozen] = {}
+    void = []
+    for frozen in old.campaigns if old else []:
+        if frozen.id in busy or _has_results(folder.campaign(frozen)):
+            kept[frozen.id] = frozen
+        else:
+            void.append(folder.campaign(frozen))
+
+    swept = list(
+        dict.fromkeys([*(key for frozen in kept.values() for key in frozen.settings), *grid.points[0].settings])
+    )
+    known = {_identity(frozen, swept): frozen for frozen in kept.values()}
+    first = next(iter(kept.values()), None)
+    taken = {name.casefold() for name in kept}
+    current: dict[str, Frozen] = {}
+    for point, hashes in zip(grid.points, sources, strict=True):
+        new = Frozen(id="", settings=point.settings, study=point.study, base=grid.base, sources=hashes)
+        match = known.get(_identity(new, swept))
+        if earlier := match or first:
+            _require_comparable(earlier, new, swept, folder)
+        new.id = match.id if match else _new_id(point, taken)
+        current[new.id] = new
+
+    campaigns = list(({**current, **kept, **current}).values())
+    for frozen in campaigns:
+        frozen.settings = {key: _setting(frozen, key) for key in swept}
+    for campaign in void:
+        if current.get(campaign.id) != campaign.frozen or campaign.history().conclusion()[0] is CampaignStatus.FAILED:
+            _set_aside(campaign, folder)
+    folder.store(Manifest(name=grid.name, sharing=old.sharing if old and kept else sharing, campaigns=campaigns))
+    return [folder.campaigns[name] for name in current]
+
+
+def _has_results(campaign: Campaign) -> bool:
+    if (result := campaign.stored_result()) and result.status is CampaignStatus.DONE:
+        return True
+    history = campaign.history()
+    return bool(history.counts) and history.conclusion()[0] is not CampaignStatus.FAILED
+
+
+def _set_aside(campaign: Campaign, folder: Folder) -> None:
+    if campaign.path.exists():
+        homes = (folder.path / "superseded" / f"{campaign.id}.{number}" for number in itertools.count(1))
+        home = next(path for path in homes if not path.exists())
+        home.parent.mkdir(exist_ok=True)
+        campaign.path.rename(home)
+
+
+def _flat(frozen: Frozen) -> dict[str, Any]:
+    values = {key: value for key, value in flatten(frozen.study.model_dump()) if value is not None}
+    return {re.sub(r"^(parameters\..*)\.value$", r"\1", key): value for key, value in values.items()}
+
+
+def _under(key: str, parents: Iterable[str]) -> bool:
+    return any(f"{key}.".startswith(f"{parent}.") for parent in parents)
+
+
+def _identity(frozen: Frozen, swept: Collection[str]) -> str:
+    return repr(sorted(item for item in _flat(frozen).items() if _under(item[0], swept)))
+
+
+def _setting(frozen: Frozen, key: str) -> Any:
+    return frozen.settings[key] if key in frozen.settings else _flat(frozen).get(key)
+
+
+def _require_comparable(old: Frozen, new: Frozen, swept: list[str], folder: Folder) -> None:
+    before, after = _flat(old), _flat(new)
+    free = [*swept, *(f"campaign.{key}" for key in new.study.campaign.limits)]
+    changes = [
+        f"{key} was {shown(before.get(key))} and is now {shown(after.get(key))}"
+        for key in before | after
+        if before.get(key) != after.get(key) and not _under(key, free)
+    ]
+    changes += [
+        f"the file {os.path.normpath(Path(new.base, name))} has changed"
+        for name, content in new.sources.items()
+        if old.sources.get(name, content) != content
+    ]
+    if changes:
+        raise InputError(
+            f"{folder.path} holds results that cannot be compared with this study: {'; '.join(changes)}. "
+            "Undo that to resume, or give another --out."
+        )
+
+
+def _new_id(point: Point, taken: set[str]) -> str:
+    """A name such as `threshold-50_seed-0`, with a hash where that would be long or ambiguous."""
+    text = "_".join(f"{key.rsplit('.', 1)[-1]}-{value}" for key, value in point.settings.items()) or "main"
+    name = re.sub(r"[^A-Za-z0-9_.+-]+", "-", text).strip("-.")
+    if len(name) > 80 or name.casefold() in taken:
+        name = f"{name[:72]}-{hashlib.sha256(repr(point.settings).encode()).hexdigest()[:8]}"
+    taken.add(name.casefold())
+    return name

@@ -1,0 +1,72 @@
+"""Following the journals of running campaigns, and showing what happens."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from rich.live import Live
+
+from pipeline.records.campaign import Campaign
+from pipeline.records.experiment import Status
+from pipeline.records.history import History
+from pipeline.report.terminal import console, number, say, table
+
+INTERVAL_S = 0.5
+MAX_ROWS = 16
+
+
+class Follower:
+    """One campaign's history, kept up to date."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+        self._journal = campaign.journal()
+        self.history = History(campaign.study, self._journal)
+
+    def news(self) -> Iterator[str]:
+        """A line for each run that was cut short, and each round that ended, since the last call."""
+        history = self.history
+        for entry in self._journal:
+            history.update([entry])
+            if run := entry.ended:
+                if run.status is not Status.DONE:
+                    yield f"{self.campaign.id}: {run.id} {run.status.value}: {run.reason.partition(chr(10))[0]}"
+                if not history.pending:
+                    yield f"{self.campaign.id}: round {run.round} ended, best so far {number(self.best)}"
+
+    @property
+    def best(self) -> float | None:
+        return self.history.champion.score if self.history.champion else None
+
+    def row(self) -> list[object]:
+        history = self.history
+        counts = [history.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)]
+        return [self.campaign.id, f"{len(history.rounds)}/{history.study.campaign.rounds}", self.best, *counts]
+
+
+@contextlib.contextmanager
+def progress(running: Callable[[], Iterable[Campaign]]) -> Iterator[Callable[[], None]]:
+    """Give a function to call often. It prints news as plain lines and, on a terminal, keeps a table below them."""
+    followers: dict[str, Follower] = {}
+    due = 0.0
+
+    def tick() -> None:
+        nonlocal followers, due
+        if (start := time.monotonic()) < due:
+            return
+        for follower in followers.values():
+            for line in follower.news():
+                say(line)
+        followers = {campaign.id: followers.get(campaign.id) or Follower(campaign) for campaign in running()}
+        if live.console.is_terminal:
+            active = sorted(followers.values(), key=lambda follower: not follower.history.pending)[:MAX_ROWS]
+            columns = ["campaign", "round", "best", "done", "aborted", "failed"]
+            live.update(table(columns, (follower.row() for follower in active)), refresh=True)
+        due = time.monotonic() + max(INTERVAL_S, 20 * (time.monotonic() - start))  # At most 5% of a core.
+
+    live = Live(console=console(), auto_refresh=False, transient=True)
+    with live if live.console.is_terminal else contextlib.nullcontext():
+        tick()
+        yield tick
+        due = 0.0
+        tick()

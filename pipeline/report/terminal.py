@@ -1,0 +1,64 @@
+"""Tables of campaigns for a terminal or a log."""
+
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pipeline.records.campaign import Result
+from pipeline.records.history import CampaignStatus
+
+MAX_REASONS = 10
+
+
+def console() -> Console:
+    """Prints text as it is. Without a terminal, no line is folded."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 240)
+
+
+def plain(text: str) -> str:
+    """A solver's words, without anything that a terminal would obey."""
+    return re.sub(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def say(text: str) -> None:
+    print(plain(text), flush=True)
+
+
+def number(value: Any) -> str:
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for column in columns:
+        grid.add_column(column, overflow="fold")
+    for row in rows:
+        grid.add_row(*(plain(number(cell)) for cell in row))
+    return grid
+
+
+def show_results(results: Mapping[str, Result]) -> None:
+    """Print one row per campaign, and then why any of them is not done."""
+    rows = []
+    for name, result in results.items():
+        best = result.champion
+        params = best and f"{best.id} " + " ".join(f"{key}={number(value)}" for key, value in best.params.items())
+        rows.append([name, result.status.value, best and best.score, *result.counts.values(), result.steps, params])
+    console().print(table(["campaign", "status", "score", "done", "aborted", "failed", "steps", "champion"], rows))
+    show_reasons(results)
+
+
+def show_reasons(results: Mapping[str, Result]) -> None:
+    reasons: dict[str, list[str]] = {}
+    for name, result in results.items():
+        if result.status is not CampaignStatus.DONE and result.reason:
+            reasons.setdefault(f"{result.status.value}: {result.reason}", []).append(name)
+    for reason, names in list(reasons.items())[:MAX_REASONS]:
+        say(f"\n{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}")
+    if len(reasons) > MAX_REASONS:
+        say(f"\nsummary.json has {len(reasons) - MAX_REASONS} more reasons.")

@@ -1,0 +1,1 @@
+"""Study and site files: their models, loading, and expanding a sweep into campaigns."""

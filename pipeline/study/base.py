@@ -1,0 +1,94 @@
+"""What all models of user input share: strict keys, plain values, and errors that name the setting."""
+
+import difflib
+import json
+import math
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, model_validator
+
+from pipeline.errors import InputError
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not a known `kind`, with the nearest valid name and all the choices."""
+    choices = list(known)
+    nearest = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, choices, 1, 0.4))
+    return f"unknown {kind} {name!r}.{nearest} Accepted: {', '.join(choices)}"
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool) or value != value:
+        raise ValueError("expected a number")
+    return value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(item) for item in value]
+    if isinstance(value, dict):
+        return float(value["$float"]) if "$float" in value else {key: _decode(item) for key, item in value.items()}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise ValueError("expected a number, a string, true, false, or a list of those")
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _encode(item) for key, item in value.items()}
+    return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
+# A user's value of any type. Strict JSON has no infinity, and the text "inf" must stay text, hence the tag.
+Value = Annotated[Any, BeforeValidator(_decode), PlainSerializer(_encode, when_used="json")]
+
+
+class Model(BaseModel):
+    """An immutable table of settings that refuses keys it does not know."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict) and (extra := table.keys() - cls.model_fields.keys()):
+            raise ValueError("; ".join(unknown("key", key, cls.model_fields) for key in sorted(extra)))
+        return table
+
+
+def shown(value: Any) -> str:
+    """Write a value about as it would be typed in TOML."""
+    if isinstance(value, float):
+        return str(value)
+    return "nothing" if value is None else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def explain(error: ValidationError, source: object) -> InputError:
+    """Turn pydantic's findings into one line each: the setting, its value and what is accepted."""
+    lines = []
+    for problem in error.errors():
+        key = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ").replace("Field required", "is required")
+        if key and not isinstance(problem["input"], dict):
+            key += f" = {shown(problem['input'])}"
+        lines.append(f"{source}: {key}: {message}" if key else f"{source}: {message}")
+    return InputError("\n".join(lines))
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(model: type[M], table: Any, source: object) -> M:
+    """Build `model` from `table`, or raise an InputError that starts with `source`."""
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        raise explain(error, source) from None

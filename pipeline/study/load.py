@@ -1,0 +1,122 @@
+"""Reading a study file, applying `--set`, and expanding `[sweep]` into one study per campaign."""
+
+import copy
+import itertools
+import math
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.study.base import shown, unknown, validate
+from pipeline.study.model import Study
+
+MAX_CAMPAIGNS = 10_000
+SHIPPED = Path(__file__).parents[1] / "shipped"
+
+
+@dataclass(frozen=True)
+class Point:
+    """One combination of swept values, and the study that it gives."""
+
+    settings: dict[str, Any]
+    study: Study
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A loaded study file. Paths inside it are relative to `base`."""
+
+    name: str
+    base: Path
+    points: list[Point]
+
+
+def load_study(path: Path | None, overrides: Sequence[str] = ()) -> Grid:
+    """Load a study with `KEY=VALUE` overrides; None gives the reference campaign at four thresholds."""
+    name = path.stem if path else "reference-thresholds"
+    if path is None:
+        path = SHIPPED / "examples" / "reference.toml"
+        overrides = ["sweep.abort.threshold=[5, 50, 500, inf]", *overrides]
+    table = _read(path)
+    sweep = table.pop("sweep", {})
+    if not isinstance(sweep, dict):
+        raise InputError(f'{path}: sweep = {shown(sweep)}: expected a table, with lines like "campaign.seed" = [0, 1]')
+    axes: dict[str, Any] = {}
+    for key, values in flatten(sweep):
+        if axes.setdefault(key, values) is not values:
+            raise InputError(f"{path}: sweep.{key} is given twice")
+    for override in overrides:
+        for key, value in parse_override(override):
+            if key.startswith("sweep."):
+                axes[key.removeprefix("sweep.")] = value
+            else:
+                axes.pop(key, None)
+                assign(table, key, value)
+    return Grid(name, path.resolve().parent, list(_expand(table, axes, path)))
+
+
+def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value that is not a table, under its dotted key."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def parse_override(text: str) -> list[tuple[str, Any]]:
+    """Read `KEY=VALUE` as TOML. A shell eats quotes, so a value that can only be text is taken as text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    key = ".".join(part.strip("\"' ") for part in key.split("."))
+    if not (key and equals and value):
+        raise InputError(f"--set {text}: expected KEY=VALUE, such as campaign.rounds=5")
+    try:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError as error:
+        if not value[0].isalpha() and not value.startswith(("./", "../", "/", "_")):
+            raise InputError(f'--set {text}: expected a TOML value, such as 0.5, "text" or [1, 2] ({error})') from None
+        parsed = {"True": True, "False": False}.get(value, value)
+    return list(flatten(parsed, f"{key}.")) if key == "sweep" and isinstance(parsed, dict) else [(key, parsed)]
+
+
+def assign(table: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key in nested tables."""
+    *parents, last = key.split(".")
+    if parents == ["parameters"] and last not in table.get("parameters", [last]):
+        raise InputError(f"{key}: {unknown('parameter', last, table['parameters'])}")
+    for parent in parents:
+        table = table.setdefault(parent, {})
+        if not isinstance(table, dict):
+            raise InputError(f"{key}: {parent} = {shown(table)} is a value, not a table")
+    table[last] = value
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the study {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator[Point]:
+    for key, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"{path}: sweep.{key} = {shown(values)}: expected a list of values, such as [1, 2]")
+    if (count := math.prod(map(len, axes.values()))) > MAX_CAMPAIGNS:
+        raise InputError(f"{path}: [sweep] makes {count:,} campaigns; the limit is {MAX_CAMPAIGNS:,}")
+    for key, values in axes.items():
+        if repeated := [value for index, value in enumerate(values) if value in values[:index]]:
+            raise InputError(f"{path}: sweep.{key} lists {shown(repeated[0])} twice; expected distinct values")
+    for values in itertools.product(*axes.values()):
+        settings = dict(zip(axes, values, strict=True))
+        filled = copy.deepcopy(table)
+        for key, value in settings.items():
+            assign(filled, key, copy.deepcopy(value))
+        yield Point(settings, validate(Study, filled, path))

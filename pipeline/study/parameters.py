@@ -1,0 +1,95 @@
+"""One entry of a study's `[parameters]` table."""
+
+import math
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.study.base import Finite, Model, Positive, Value, shown
+
+
+class Parameter(Model):
+    """A range (`low`, `high`), a list of `choices`, or a fixed `value`.
+
+    Planners work on the unit interval; `from_unit` and `to_unit` translate. There, each whole number and each choice
+    owns an interval of its own.
+    """
+
+    low: Finite | None = None
+    high: Finite | None = None
+    log: bool = False
+    integer: bool = False
+    choices: list[Value] | None = Field(None, min_length=1)
+    value: Value = None
+    start: Value = None
+    spread: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_value_is_fixed(cls, table: Any) -> Any:
+        return table if isinstance(table, dict) else {"value": table}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        ranged = self.low is not None or self.high is not None or self.log or self.integer
+        if ranged + (self.choices is not None) + self.fixed != 1:
+            raise ValueError("expected one of {low = ..., high = ...}, {choices = [...]} or a fixed value")
+        if ranged:
+            if self.low is None or self.high is None or not 0 < self.high - self.low < math.inf:
+                raise ValueError(f"low = {shown(self.low)}, high = {shown(self.high)}: expected low < high")
+            if self.log and self.low <= 0:
+                raise ValueError(f"low = {self.low}: with log = true, low must be above 0")
+            if self.integer and not (self.low.is_integer() and self.high.is_integer()):
+                raise ValueError(f"low = {self.low}, high = {self.high}: with integer = true, expected whole numbers")
+        if self.start is not None and not self.holds(self.start):
+            raise ValueError(f"start = {shown(self.start)}: expected {self.domain}")
+        return self
+
+    @property
+    def fixed(self) -> bool:
+        return self.value is not None
+
+    @property
+    def domain(self) -> str:
+        """The accepted values, in words."""
+        if self.fixed:
+            return f"the fixed value {shown(self.value)}"
+        if self.choices:
+            return f"one of {shown(self.choices)}"
+        return f"a {'whole ' if self.integer else ''}number from {self.low:g} to {self.high:g}"
+
+    def holds(self, value: Any) -> bool:
+        """Whether the parameter may take `value`."""
+        if self.low is None or self.high is None:
+            return value in (self.choices or [self.value])
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return False
+        return self.low <= value <= self.high and (not self.integer or value == int(value))
+
+    def from_unit(self, position: float) -> Any:
+        """The value at `position` in [0, 1]."""
+        if self.low is None or self.high is None:
+            choices = self.choices or [self.value]
+            return choices[min(int(position * len(choices)), len(choices) - 1)]
+        first, last = self.ends
+        point = first + float(position) * (last - first)
+        return self.nearest(math.exp(point) if self.log else point)
+
+    def to_unit(self, value: Any) -> float:
+        """The position of `value` in [0, 1]."""
+        if self.choices:
+            return (self.choices.index(value) + 0.5) / len(self.choices)
+        first, last = self.ends
+        return float((math.log(value) if self.log else value) - first) / (last - first)
+
+    def nearest(self, number: float) -> float:
+        """The value of a range that is nearest to `number`."""
+        number = min(max(float(number), self.low or 0.0), self.high or 0.0)
+        return round(number) if self.integer else number
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """A range's ends on its own scale, half a step wider for whole numbers."""
+        margin = 0.5 if self.integer else 0.0
+        low, high = (self.low or 0.0) - margin, (self.high or 0.0) + margin
+        return (math.log(low), math.log(high)) if self.log else (low, high)

@@ -1,0 +1,43 @@
+"""Importing what a study names as `file.py:name` or `package.module:name`."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.study.base import unknown
+
+
+def load(reference: str, base: Path) -> Any:
+    """Import and return the callable. As for a script, the files beside it become importable."""
+    source, name = reference.rsplit(":", 1)
+    sys.dont_write_bytecode = True  # No __pycache__ among the user's files.
+    path = (base / source).resolve()
+    folder = str(path.parent if source.endswith(".py") else base)
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    module = _import_file(path) if source.endswith(".py") else importlib.import_module(source)
+    found = getattr(module, name, None)
+    if not callable(found):
+        defined = [key for key, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__]
+        raise InputError(f"{source}: {unknown('name', name, defined)}")
+    return found
+
+
+def _import_file(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    # The user's random.py must not replace the standard library's.
+    for name in (path.stem, f"{path.stem}@{path.parent}"):
+        if name not in sys.modules:
+            break
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise InputError(f"{path} is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,1 @@
+"""The outer layer: Parsl submits jobs and gathers their results."""

@@ -1,0 +1,36 @@
+"""Jobs that are plain processes on this machine."""
+
+import contextlib
+import os
+
+import psutil
+
+from pipeline.records.job import Job
+from pipeline.sweep.scheduler import Scheduler, Sighting, State, processes_naming
+
+
+class Local(Scheduler):
+    def look(self, jobs: list[Job]) -> dict[str, Sighting]:
+        unrecorded = [job for job in jobs if job.ticket.id is None]
+        pids = processes_naming(unrecorded) if unrecorded else {}
+        sightings = {}
+        for job in jobs:
+            pid = job.ticket.id or str(pids.get(job.name, ""))
+            alive = _is_shell_of(job, pid) or job.lease.holder()
+            sightings[job.name] = Sighting(State.RUNNING if alive else State.ENDED, id=pid or None)
+        return sightings
+
+    def cancel(self, jobs: list[Job]) -> None:
+        # The provider's own cancel would kill the shell that tells us when the job has cleaned up.
+        for job in jobs:
+            job.request_stop()
+
+    def script_dir(self, job: Job) -> str:
+        # The provider puts this into a shell command unquoted, so it gets a name for the folder that is always safe.
+        return f"/proc/{os.getpid()}/fd/{os.open(job.path, os.O_RDONLY)}"
+
+
+def _is_shell_of(job: Job, pid: str) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return pid.isdigit() and job.name in " ".join(psutil.Process(int(pid)).cmdline())
+    return False

@@ -1,0 +1,13 @@
+"""This machine, with no scheduler: one job that runs all campaigns side by side."""
+
+from parsl.providers import LocalProvider
+
+from pipeline import Site
+
+site = Site(
+    name="local",
+    scheduler="local",
+    provider=lambda site: LocalProvider(),
+    campaigns_per_job="all",
+    poll_s=0.1,
+)

@@ -1,0 +1,142 @@
+"""Helpers shared by the tests."""
+
+import contextlib
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.history import History
+from pipeline.study.model import Study
+
+ROOT = Path(__file__).parents[1]
+SOLVERS = ROOT / "tests" / "solvers"
+REFERENCE = ROOT / "examples" / "reference.toml"
+REFERENCE_BESTS = [-0.2318, -0.0343, -0.0647]
+
+
+def study(**tables):
+    defaults = {"experiment": {"function": "solver.py:run"}, "parameters": {"x": {"low": 0, "high": 1}}}
+    return Study.model_validate(defaults | tables)
+
+
+def ended(candidate, score=None, status=None, **fields):
+    status = status or (Status.ABORTED if score is None else Status.DONE)
+    return Experiment(**dict(candidate), status=status, score=score, **fields)
+
+
+def candidates(number, count):
+    return [
+        Candidate(round=number, index=index, params={"x": index / count}, proposer="test") for index in range(count)
+    ]
+
+
+def history_of(settings, *rounds):
+    """A history with these scores, round by round. None is an aborted run."""
+    history = History(settings)
+    for number, scores in enumerate(rounds):
+        history.plan(planned := candidates(number, len(scores)))
+        for candidate, score in zip(planned, scores, strict=True):
+            history.add(ended(candidate, score))
+    return history
+
+
+def require(*programs):
+    """Skip on a machine that lacks a program, except in CI."""
+    if missing := [program for program in programs if not shutil.which(program)]:
+        unavailable(f"{', '.join(missing)} is not installed")
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def wait_until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"not true within {timeout_s} s"
+        time.sleep(0.05)
+    return value
+
+
+def alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Command:
+    """`python -m pipeline ...` as a user would run it. All that it starts carries a mark, so strays can be found."""
+
+    def __init__(self, *arguments, cwd, env=None, prefix=(), python=sys.executable):
+        self._mark = uuid.uuid4().hex
+        self._segments = set(os.listdir("/dev/shm"))
+        self.process = subprocess.Popen(
+            [*prefix, python, "-m", *map(str, arguments)],
+            cwd=cwd,
+            env={**os.environ, "TEST_MARK": self._mark, "SPT_NOENV": "1", **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            process_group=0,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            for process in (left := self.processes()):
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(number)
+            psutil.wait_procs(left, timeout=10)
+
+    def finish(self, timeout_s=150):
+        self.output = self.process.communicate(timeout=timeout_s)[0]
+        self.code = self.process.returncode
+        return self
+
+    def processes(self):
+        marked = psutil.process_iter(["environ"])
+        return [process for process in marked if (process.info["environ"] or {}).get("TEST_MARK") == self._mark]
+
+    def leftovers(self):
+        return [*self.processes(), *(set(os.listdir("/dev/shm")) - self._segments)]
+
+
+def run(*arguments, code=0, timeout_s=150, **options):
+    """Run a command to its end, and check its exit code and that it left nothing behind."""
+    with Command(*arguments, **options) as command:
+        command.finish(timeout_s)
+        assert command.code == code, command.output
+        assert not command.leftovers()
+    return command
+
+
+def summary(out):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    document = json.loads((out / "summary.json").read_text(), parse_constant=refuse)
+    return {campaign["id"]: campaign for campaign in document["campaigns"]}
+
+
+def rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def journalled(out, pattern='"ended"'):
+    """How many journal lines hold the pattern."""
+    return sum(path.read_text().count(pattern) for path in out.glob("campaigns/*/journal/*.jsonl"))

@@ -1,0 +1,116 @@
+import io
+import pickle
+
+import numpy as np
+import pytest
+
+from pipeline.experiment.log import HEAD_BYTES, TAIL_BYTES, Log
+from pipeline.experiment.order import Outcome
+from pipeline.experiment.wire import Kind
+from pipeline.records.experiment import Status
+from pipeline.study.load import load_study
+from tests.keepers import keepers
+from tests.support import SOLVERS, alive, study
+
+
+@pytest.fixture(scope="module")
+def execute():
+    with keepers() as execute:
+        yield execute
+
+
+@pytest.fixture
+def moody(execute, tmp_path):
+    def call(mode, *overrides, x=0.5, **options):
+        settings = load_study(SOLVERS / "moody.toml", overrides).points[0].study
+        return execute(settings, SOLVERS, tmp_path, {"mode": mode, "x": x}, **options)
+
+    return call
+
+
+def arrays(ran):
+    return np.load(io.BytesIO(ran.output))
+
+
+def test_a_run_gives_its_reports_score_and_arrays(moody, tmp_path):
+    ran = moody("fine")
+    assert (ran.outcome.status, ran.outcome.score) == (Status.DONE, 0.5)
+    assert ran.reports == [(step, {"size": 0.5}) for step in (1, 2, 3)]
+    assert list(arrays(ran)["field"]) == [0.5] * 4
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("mode", "words"),
+    [
+        ("raises", ["ValueError: the mesh is tangled", "in raises"]),
+        ("segfaults", ["SIGSEGV", "in segfaults"]),
+        ("exits", ["exited with code 0"]),
+        ("hangs", ["timed out after 0.5 s"]),
+        ("nan_score", ["the score is nan"]),
+        ("no_score", ["returned None; expected a number"]),
+        ("bad_report", ["expected report(step, name=number"]),
+    ],
+)
+def test_a_fault_costs_one_run_and_is_explained(moody, mode, words):
+    outcome = moody(mode, "experiment.timeout_s=0.5").outcome
+    assert (outcome.status, outcome.score) == (Status.FAILED, None)
+    assert all(word in outcome.reason for word in words), outcome.reason
+    assert moody("fine").outcome.status is Status.DONE
+
+
+@pytest.mark.parametrize(("mode", "step"), [("nan_metric", 1), ("diverges_then_crashes", 2), ("floods", 49_999)])
+def test_a_run_that_broke_a_rule_is_aborted_at_that_step_however_it_ends(moody, mode, step):
+    ran = moody(mode)
+    assert (ran.outcome.status, ran.outcome.score, ran.outcome.verdict.step) == (Status.ABORTED, None, step)
+    assert [report[0] for report in ran.reports] == list(range(1, step + 1))
+
+
+@pytest.mark.parametrize(("x", "status"), [(0.5, Status.DONE), (1000, Status.ABORTED)])
+def test_a_detached_child_that_ignores_sigterm_ends_with_its_run(moody, tmp_path, x, status):
+    assert moody("detaches", x=x).outcome.status is status
+    assert not alive((tmp_path / "run" / "pid").read_text())
+
+
+def test_a_stop_request_ends_only_the_run_that_it_names(moody):
+    def ask(keeper):
+        keeper.send(Kind.STOP, pickle.dumps(("earlier", Outcome(Status.ABORTED, "stale"))))
+        keeper.send(Kind.STOP, pickle.dumps(("key", Outcome(Status.INTERRUPTED, "asked"))))
+
+    assert moody("waits", on_report=ask).outcome.reason == "asked"
+
+
+def test_the_solver_is_imported_once_but_each_run_has_its_own_process_and_noise(moody):
+    first, second = arrays(moody("facts")), arrays(moody("facts"))
+    assert first["importer"] == second["importer"] != first["pid"] != second["pid"]
+    assert all(first["noise"] != second["noise"])
+    assert first["file"] == '{"nested": [0, 1]}'
+
+
+def test_without_preload_each_run_imports_the_solver(moody):
+    facts = arrays(moody("facts", "experiment.preload=false"))
+    assert facts["importer"] == facts["pid"]
+
+
+def test_a_seed_set_at_import_holds_in_every_run(execute, tmp_path):
+    (tmp_path / "solver.py").write_text(
+        "import random, numpy as np\nrandom.seed(1); np.random.seed(2)\n"
+        "def run(params, report): return random.random() + np.random.random()"
+    )
+    scores = {execute(study(), tmp_path, tmp_path, {}).outcome.score for _ in range(2)}
+    assert scores == {0.13436424411240122 + 0.43599490214200376}
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(0.1, "1"), (2, "2")])
+def test_threads_follow_cores(moody, cores, threads):
+    assert arrays(moody("facts", f"experiment.cores={cores}"))["threads"] == threads
+
+
+def test_a_log_keeps_its_start_and_its_end(tmp_path):
+    log = Log(tmp_path / "log")
+    for chunk in (b"first", *[b"x" * 100_000] * 200, b"last"):
+        log.write(chunk)
+    log.close()
+    content = (tmp_path / "log").read_bytes()
+    assert content.startswith(b"first") and content.endswith(b"last") and b"bytes left out" in content
+    assert len(content) < HEAD_BYTES + TAIL_BYTES + 100

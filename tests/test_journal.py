@@ -1,0 +1,70 @@
+import itertools
+import math
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.errors import InputError
+from pipeline.records.journal import Entry, Reader, Writer
+from pipeline.records.trace import MAX_POINTS, TraceBuilder
+from tests.support import candidates, ended
+
+entries = st.lists(
+    st.builds(
+        lambda score, reason, metric: Entry(
+            ended=ended(candidates(0, 1)[0], score, reason=reason, metrics={"m": metric})
+        ),
+        st.none() | st.floats(allow_nan=False, allow_infinity=False),
+        st.text(),
+        st.floats(allow_nan=False),
+    ),
+    min_size=1,
+    max_size=5,
+)
+
+
+@given(entries, st.data())
+def test_a_journal_cut_anywhere_gives_its_whole_lines_and_then_the_rest(written, data):
+    with tempfile.TemporaryDirectory() as folder:
+        Writer(Path(folder)).append(*written)
+        (path,) = Path(folder).iterdir()
+        content = path.read_bytes()
+        cut = data.draw(st.integers(0, len(content)))
+        path.write_bytes(content[:cut])
+        reader, whole = Reader(Path(folder), Entry), content[:cut].count(b"\n")
+        assert list(reader) == written[:whole]
+        path.write_bytes(content)
+        assert list(reader) == written[whole:]
+
+
+@given(entries, st.binary().map(lambda junk: b"\0" + junk.replace(b"\n", b"")), st.sampled_from([b"", b"\n"]))
+def test_a_torn_line_costs_nothing_of_this_attempt_or_the_next(written, junk, end):
+    with tempfile.TemporaryDirectory() as folder:
+        Writer(Path(folder)).append(*written)
+        with next(Path(folder).iterdir()).open("ab") as file:
+            file.write(junk + end)
+        Writer(Path(folder)).append(*written)
+        assert list(Reader(Path(folder), Entry)) == written * 2
+
+
+def test_damage_before_the_last_line_is_not_passed_over(tmp_path):
+    (tmp_path / "000001.jsonl").write_text("{}\n{oops\n{}\n")
+    with pytest.raises(InputError, match=r"000001\.jsonl is damaged in the line at byte 3"):
+        list(Reader(tmp_path, Entry))
+
+
+@given(st.integers(1, 30_000))
+def test_a_trace_is_bounded_and_keeps_its_ends_and_extremes(length):
+    values = [math.sin(step * (length + 0.1)) * (step % 977) for step in range(length)]
+    builder = TraceBuilder()
+    for step, value in enumerate(values):
+        builder.add(step, {"m": value})
+    series = builder.build("it0-e0").metrics["m"]
+    assert len(series.values) <= MAX_POINTS
+    assert (series.count, series.thinned) == (length, length > MAX_POINTS)
+    assert (series.steps[0], series.steps[-1]) == (0, length - 1)
+    assert (min(series.values), max(series.values)) == (min(values), max(values))
+    assert all(a < b for a, b in itertools.pairwise(series.steps))

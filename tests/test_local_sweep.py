@@ -1,0 +1,190 @@
+"""Whole sweeps on real Dragon and Parsl's local provider."""
+
+import itertools
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from pipeline.records.folder import Folder
+from tests.support import REFERENCE, REFERENCE_BESTS, ROOT, SOLVERS, Command, journalled, rows, run, summary, wait_until
+
+MOODY = SOLVERS / "moody.toml"
+
+
+def test_the_default_sweep_gives_the_examples_results(tmp_path):
+    home = tmp_path / "it's my $HOME"
+    home.mkdir()
+    command = run("pipeline.sweep", ROOT / "site_configs" / "local.py", cwd=home, env={"PATH": os.defpath})
+    out = home / "runs" / "reference-thresholds"
+    assert list(home.iterdir()) == [out.parent]
+    campaigns = summary(out)
+    reference = campaigns["threshold-50"]
+    assert reference["history"] == pytest.approx(REFERENCE_BESTS, abs=5e-5)
+    assert reference["champion"] == {
+        "id": "it1-e0",
+        "params": {"freq": 1.0342665168714473},
+        "score": -abs(1.0342665168714473 - 1),
+    }
+    assert reference["counts"] == {"done": 16, "aborted": 2, "failed": 0}
+    assert [campaign["steps"] for campaign in campaigns.values()] == [990, 1020, 1050, 1080]
+    assert campaigns["threshold-inf"]["settings"] == {"abort.threshold": "inf"}
+    aborted = [row for row in rows(out / "experiments.csv") if row["status"] == "aborted"]
+    assert [row["steps"] for row in aborted] == ["15", "15", "30", "30", "45", "45"]
+    assert (len(rows(out / "history.csv")), len(rows(out / "campaigns.csv"))) == (12, 4)
+    assert np.load(out / "campaigns/threshold-50/champion.npz")["wave"][0] == pytest.approx(np.sin(1.0342665168714473))
+    assert "round 0 ended" in command.output and "it1-e0 freq=1.03427" in command.output
+    assert len(Folder(out).jobs()) == 1
+    assert not list(out.rglob("ddict_orc*"))
+
+
+class TestOneJobOfManyMoods:
+    FAILING = ("raises", "segfaults", "exits", "nan_score")
+    MODES = (
+        *FAILING,
+        "fine",
+        "facts",
+        "large",
+        "floods",
+        "raises_at_once",
+        "unwatched",
+        "kills_its_keeper",
+        "nan_metric",
+    )
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def out(cls, tmp_path_factory):
+        out = tmp_path_factory.mktemp("moods")
+        core = str(max(os.sched_getaffinity(0)))
+        modes = f"sweep.parameters.mode={list(cls.MODES)}"
+        run("pipeline.campaign", MOODY, "--out", out, "--set", modes, cwd=out, code=1, prefix=["taskset", "-c", core])
+        return out
+
+    @pytest.mark.parametrize("mode", FAILING)
+    def test_crashes_cost_their_runs_and_nothing_else(self, out, mode):
+        campaign = summary(out)[f"mode-{mode}"]
+        assert (campaign["status"], campaign["champion"], campaign["counts"]["failed"]) == ("done", None, 8)
+
+    def test_a_campaign_whose_runs_all_abort_is_done_without_a_champion(self, out):
+        campaign = summary(out)["mode-nan_metric"]
+        assert (campaign["status"], campaign["champion"], campaign["history"]) == ("done", None, [None, None])
+
+    @pytest.mark.parametrize(
+        ("mode", "words"),
+        [("raises_at_once", "no licence"), ("unwatched", "'size'"), ("kills_its_keeper", "interrupted 3 times")],
+    )
+    def test_a_hopeless_campaign_fails_after_one_round_and_says_why(self, out, mode, words):
+        campaign = summary(out)[f"mode-{mode}"]
+        assert (campaign["status"], len(campaign["history"])) == ("failed", 1)
+        assert words in campaign["reason"]
+
+    @pytest.mark.parametrize("mode", ["fine", "large"])
+    def test_only_the_champions_output_is_kept(self, out, mode):
+        (path,) = (out / "campaigns" / f"mode-{mode}").rglob("*.npz")
+        assert (path.name, np.load(path)["field"][0]) == (
+            "champion.npz",
+            summary(out)[f"mode-{mode}"]["champion"]["score"],
+        )
+
+    def test_the_solver_has_the_jobs_cores_and_nothing_of_dragon(self, out):
+        facts = np.load(out / "campaigns/mode-facts/champion.npz")
+        assert (list(facts["cores"]), list(facts["dragon"])) == ([max(os.sched_getaffinity(0))], [])
+
+    def test_slots_follow_the_affinity_mask(self, out):
+        runs = [run for campaign in Folder(out).campaigns.values() for run in campaign.history().experiments]
+        changes = sorted([(run.started, 1) for run in runs] + [(run.started + run.seconds, -1) for run in runs])
+        assert 1 < max(itertools.accumulate(change for _, change in changes)) <= 20
+
+    def test_the_supervisor_sees_every_report(self, out):
+        campaign = Folder(out).campaigns["mode-floods"]
+        assert {run.reports for run in campaign.history().experiments} == {49_999}
+        assert {max(trace.metrics["size"].values) for trace in campaign.traces().values()} == {1e9}
+
+
+def test_an_abort_hands_its_slot_to_the_next_run(tmp_path):
+    settings = [
+        "parameters.mode=half_diverge",
+        "campaign.candidates=100",
+        f"experiment.cores={len(os.sched_getaffinity(0))}",
+    ]
+    run("pipeline.campaign", MOODY, "--out", tmp_path, *(f"--set={item}" for item in settings), cwd=tmp_path)
+    runs = rows(tmp_path / "experiments.csv")
+    assert len(runs) == 200
+    assert all(row["status"] == ("aborted" if float(row["param.x"]) > 0.5 else "done") for row in runs)
+
+
+@pytest.mark.parametrize(
+    ("entry", "number", "running"),
+    [
+        (["pipeline.sweep", "local"], signal.SIGINT, True),
+        (["pipeline.sweep", "local"], signal.SIGTERM, False),
+        (["pipeline.campaign"], signal.SIGTERM, True),
+    ],
+)
+def test_a_signal_leaves_nothing_behind_and_blames_no_run(tmp_path, entry, number, running):
+    out = tmp_path / "out"
+    with Command(*entry, MOODY, "--out", out, "--set", "parameters.mode=waits", cwd=tmp_path) as command:
+        wait_until(lambda: list(out.glob("campaigns/*/runs/*/pid" if running else "jobs/*/job.log")))
+        os.killpg(command.process.pid, number)
+        assert command.finish(60).code == 128 + number, command.output
+        assert not command.leftovers()
+    campaign = summary(out)["main"]
+    assert (campaign["status"], sum(campaign["counts"].values())) == ("incomplete", 0)
+    assert list(tmp_path.iterdir()) == [out]
+
+
+@pytest.mark.parametrize("victim", ["launcher_main", "process_main"])
+def test_a_dead_part_of_dragon_fails_the_job_and_leaves_nothing_behind(tmp_path, victim):
+    with Command(
+        "pipeline.sweep", "local", MOODY, "--out", tmp_path, "--set", "parameters.mode=waits", cwd=tmp_path
+    ) as command:
+        wait_until(lambda: list(tmp_path.glob("campaigns/*/runs/*/pid")))
+        [process for process in command.processes() if victim in " ".join(process.cmdline())][-1].kill()
+        assert command.finish(60).code == 1
+        assert not command.leftovers()
+    assert summary(tmp_path)["main"]["status"] == "failed"
+    assert "SIGKILL" in command.output
+
+
+def test_dragon_ends_when_the_process_that_launched_it_is_killed(tmp_path):
+    with Command(
+        "pipeline.campaign", MOODY, "--out", tmp_path, "--set", "parameters.mode=waits", cwd=tmp_path
+    ) as command:
+        wait_until(lambda: list(tmp_path.glob("campaigns/*/runs/*/pid")))
+        command.process.kill()
+        wait_until(lambda: not command.leftovers(), 30)
+
+
+def test_a_resume_repeats_no_finished_run_and_finds_the_same_champion(tmp_path):
+    def arguments(name, rounds):
+        settings = ["parameters.mode=slow", f"parameters.tally='{tmp_path / name}.txt'", f"campaign.rounds={rounds}"]
+        settings += ["experiment.cores=1", "campaign.planner=gaussian"]
+        return ["pipeline.sweep", "local", MOODY, "--out", tmp_path / name, *(f"--set={item}" for item in settings)]
+
+    run(*arguments("whole", 5), cwd=tmp_path)
+    with Command(*arguments("cut", 4), cwd=tmp_path) as command:
+        wait_until(lambda: journalled(tmp_path / "cut") >= 7)
+        command.process.send_signal(signal.SIGINT)
+        assert command.finish().code == 130
+    finished = [row["param.x"] for row in rows(tmp_path / "cut/experiments.csv")]
+    run(*arguments("cut", 4), cwd=tmp_path)
+    run(*arguments("cut", 5), cwd=tmp_path)
+    whole, cut = (summary(tmp_path / name)["main"] for name in ("whole", "cut"))
+    assert (cut["history"], cut["champion"]["id"], cut["counts"]) == (
+        whole["history"],
+        whole["champion"]["id"],
+        whole["counts"],
+    )
+    started = (tmp_path / "cut.txt").read_text().split()
+    assert 7 <= len(finished) < 16
+    assert all(started.count(x) == 1 for x in finished)
+    assert "submitted" not in run(*arguments("cut", 5), cwd=tmp_path).output
+
+
+@pytest.mark.parametrize("setting", ["abort.treshold=5", "experiment.cores=9999", "experiment.function=missing.py:run"])
+def test_bad_input_starts_nothing(tmp_path, setting):
+    command = run("pipeline.sweep", "local", "--set", setting, REFERENCE, cwd=tmp_path, code=2)
+    assert command.output.startswith("error: ")
+    assert not list(tmp_path.iterdir())
