@@ -7,8 +7,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipeline.planners import plan_round
 from pipeline.records.experiment import Experiment
 from pipeline.records.folder import Folder
+from pipeline.records.history import History
+from pipeline.records.journal import Entry, Writer
+from pipeline.records.trace import TraceBuilder
+from pipeline.rules import Watch
 
 HERE = Path(__file__).parent
 REFERENCE = HERE.parent / "examples" / "reference.toml"
@@ -31,3 +36,38 @@ def sweep(study: Path, *settings: str) -> tuple[float, list[Experiment]]:
         seconds = timed([*command, *(f"--set={setting}" for setting in settings)])
         runs = [run for campaign in Folder(Path(out)).campaigns.values() for run in campaign.history().experiments]
     return seconds, sorted(runs, key=lambda run: run.started)
+
+
+def fill(folder: Folder, candidates: int = 6, reports: int = 0) -> None:
+    """Give every campaign of a frozen reference sweep the records of a finished one, without running anything."""
+    for campaign in folder.campaigns.values():
+        history, entries, traces = History(campaign.study), [], []
+        while history.conclusion()[0] == "incomplete":
+            entries.append(Entry(planned=plan_round(history, candidates)))
+            history.update(entries[-1:])
+            for candidate in list(history.pending.values()):
+                freq, trace, watch, verdict = (
+                    candidate.params["freq"],
+                    TraceBuilder(),
+                    Watch(campaign.study.abort),
+                    None,
+                )
+                for step in range(1, reports + 1):
+                    trace.add(step, metrics := {"amplitude": max(freq / 1.2, 1) ** step})
+                    if verdict := watch.judge(step, metrics):
+                        break
+                outcome = (
+                    {"status": "aborted", "verdict": verdict}
+                    if verdict
+                    else {"status": "done", "score": -abs(freq - 1)}
+                )
+                cost = {"steps": trace.step, "seconds": trace.step / 50, "core_seconds": trace.step / 50}
+                seen = {"reports": trace.reports, "metrics": {"amplitude": 1} | trace.latest()}
+                entries.append(
+                    Entry(ended=Experiment(**dict(candidate), **outcome, **cost, **seen, started=candidate.round))
+                )
+                traces.append(trace.build(candidate.id))
+                history.update(entries[-1:])
+        Writer(campaign.traces_path).append(*traces)
+        Writer(campaign.journal_path).append(*entries)
+        campaign.settle(history)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipeline.errors import InputError, PipelineError
-    from pipeline.study.site import Site
+    from pipeline.study.site import Limit, Site
 
-__all__ = ["InputError", "PipelineError", "Site"]
+__all__ = ["InputError", "Limit", "PipelineError", "Site"]
 
-_HOMES = {"InputError": "errors", "PipelineError": "errors", "Site": "study.site"}
+_HOMES = {"InputError": "errors", "PipelineError": "errors", "Limit": "study.site", "Site": "study.site"}
 
 
 def __getattr__(name: str) -> Any:

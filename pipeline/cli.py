@@ -1,18 +1,29 @@
 """The command line. Each command imports what it needs, so that the quick ones stay quick."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.campaign.launch import run_job, signals_noted
 from pipeline.errors import InputError, PipelineError
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Cause, Job
 from pipeline.study.load import Grid, load_study
+from pipeline.study.site import Site, load_site
+
+_SITE_OPTIONS = {
+    "account": ("A", "the project to charge (or set PIPELINE_ACCOUNT)"),
+    "queue": ("Q", "the queue, partition or QOS"),
+    "nodes": ("N", "nodes per job"),
+    "walltime": ("HH:MM:SS", "walltime per job"),
+    "campaigns_per_job": ("N", "campaigns side by side in one job, or all"),
+    "max_jobs": ("N", "jobs in the queue at once"),
+    "max_continuations": ("N", "further jobs for a campaign that outlasts its first"),
+}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -49,19 +60,40 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=command)
         return sub
 
-    sweep, campaign = add(_sweep), add(_campaign)
-    sweep.add_argument("site", metavar="SITE", help="a site file, or the name of a shipped one, such as local")
-    campaign.add_argument("--job", help=argparse.SUPPRESS)
-    for sub in (sweep, campaign):
+    sweep, campaign, check = add(_sweep), add(_campaign), add(_check)
+    for sub in (sweep, check):
+        sub.add_argument("site", metavar="SITE", help="a site file, or the name of a shipped one, such as local")
+        for name, (metavar, meaning) in _SITE_OPTIONS.items():
+            sub.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+    for sub in (sweep, campaign, check):
         sub.add_argument("study", metavar="STUDY", nargs="?", type=Path, help="default: the reference at 4 thresholds")
         sub.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: runs/<study name>)")
         sub.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="override a study's setting")
+    sweep.add_argument("--dry-run", action="store_true", help="print the job scripts and their cost; submit nothing")
+    sweep.add_argument("--detach", action="store_true", help="keep the driver going in the background")
+    campaign.add_argument(
+        "--dragon-options", metavar="TEXT", type=shlex.split, default=[], help="for Dragon's launcher"
+    )
+    campaign.add_argument("--job", help=argparse.SUPPRESS)
+    campaign.add_argument("--elapsed-s", type=float, default=0, help=argparse.SUPPRESS)
+
+    status, cancel = add(_status), add(_cancel)
+    for sub in (status, cancel):
+        sub.add_argument("folder", metavar="DIR", type=lambda text: Folder(Path(text)), help="a sweep's output folder")
     return parser
 
 
 def _load(options: argparse.Namespace) -> tuple[Grid, Folder]:
     grid = load_study(options.study, options.set)
     return grid, Folder(options.out or Path("runs", grid.name))
+
+
+def _site(options: argparse.Namespace) -> Site:
+    given = {name: getattr(options, name) for name in _SITE_OPTIONS}
+    numbers = {
+        name: int(text) for name, text in given.items() if _SITE_OPTIONS[name][0] == "N" and str(text).isdecimal()
+    }
+    return load_site(options.site).with_options(**given | numbers)
 
 
 def _exit_code(campaigns: list[Campaign], folder: Folder, received: list[int]) -> int:
@@ -73,25 +105,60 @@ def _exit_code(campaigns: list[Campaign], folder: Folder, received: list[int]) -
 
 def _sweep(options: argparse.Namespace) -> int:
     """Run a sweep on a site. The same command again resumes it."""
-    from pipeline.study.site import load_site
+    from pipeline.sweep.detach import in_background
+    from pipeline.sweep.preview import preview
     from pipeline.sweep.workflow import run_sweep
 
-    site = load_site(options.site)
-    grid, folder = _load(options)
-    received: list[int] = []
-    return _exit_code(run_sweep(site, grid, folder, received), folder, received)
+    site, (grid, folder) = _site(options), _load(options)
+    if options.dry_run:
+        preview(site, grid, folder)
+        return 0
+
+    def drive(accepted: Callable[[], None]) -> int:
+        received: list[int] = []
+        return _exit_code(run_sweep(site, grid, folder, received, accepted), folder, received)
+
+    return in_background(drive, folder.path / "driver.log") if options.detach else drive(lambda: None)
 
 
 def _campaign(options: argparse.Namespace) -> int:
     """Run a study's campaigns here, in this allocation, without Parsl."""
+    from pipeline.campaign.guard import signals_noted
+    from pipeline.campaign.launch import run_job
+
     received: list[int] = []
     if options.job:
         if (job := Job.open(options.out / "jobs" / options.job)) is None:
-            raise InputError(f"{options.out} has no job {options.job}")
+            raise InputError(f"{options.out} has no job {options.job}. Can this node see that folder?")
         with signals_noted(received):
-            return 0 if run_job(job, received).cause is Cause.FINISHED else 1
+            ending = run_job(job, received, elapsed_s=options.elapsed_s)
+        return 0 if ending.cause in (Cause.FINISHED, Cause.WALLTIME) else 1
 
     from pipeline.campaign.here import run_here
 
     grid, folder = _load(options)
-    return _exit_code(run_here(grid, folder, received), folder, received)
+    return _exit_code(run_here(grid, folder, options.dragon_options, received), folder, received)
+
+
+def _check(options: argparse.Namespace) -> int:
+    """Test what can be tested of a site and a study from the login node."""
+    from pipeline.sweep.check import check
+
+    return 0 if check(_site(options), *_load(options)) else 1
+
+
+def _status(options: argparse.Namespace) -> int:
+    """Show each campaign's job, round, best score and aborts."""
+    from pipeline.report.status import show_status
+
+    show_status(options.folder)
+    return 0
+
+
+def _cancel(options: argparse.Namespace) -> int:
+    """Stop a sweep's driver and end all of its jobs."""
+    from pipeline.report.terminal import show_results
+    from pipeline.sweep.cancel import cancel
+
+    show_results(cancel(options.folder))
+    return 0

@@ -9,5 +9,6 @@ site = Site(
     scheduler="local",
     provider=lambda site: LocalProvider(),
     campaigns_per_job="all",
+    max_jobs=1,
     poll_s=0.1,
 )

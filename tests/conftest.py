@@ -1,4 +1,43 @@
+import os
+import subprocess
+
+import pytest
 from hypothesis import settings
+
+from tests.fake_pbs import Server
+from tests.support import Cluster, require, unavailable, wait_until
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def pbs(tmp_path):
+    server = Server(tmp_path / "pbs").install()
+    yield server
+    server.qdel(server.live(), None)
+    wait_until(lambda: not server.live(), 30)
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    require("slurmctld", "slurmd", "munged", "ip", "nsenter")
+    if os.geteuid():
+        unavailable("the test cluster needs root")
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        subprocess.run([cluster.script, "start", cluster.home], check=True, timeout=120)
+        yield cluster
+    finally:
+        subprocess.run([cluster.script, "stop", cluster.home], check=True, timeout=60)
+
+
+@pytest.fixture
+def slurm(cluster):
+    """The two-node cluster, which must be as idle and clean after a test as before."""
+    yield cluster
+    left = cluster.queue()
+    cluster.call("scancel", "--user=root")
+    wait_until(lambda: not cluster.queue())
+    assert not left
+    wait_until(lambda: not cluster.leftovers(), 20)

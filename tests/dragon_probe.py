@@ -17,9 +17,7 @@ from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, new_board_dict, new
 
 def describe(queue, seconds):
     time.sleep(seconds)
-    from dragon.native.process_group import ProcessGroup
-
-    queue.put({"seconds": seconds, "monitor": ProcessGroup._exq_monitor.__name__, "flask": "flask" in sys.modules})
+    queue.put({"seconds": seconds, "poll": queue.poll.__name__, "flask": "flask" in sys.modules})
 
 
 faulthandler.dump_traceback_later(60, exit=True)

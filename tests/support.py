@@ -53,7 +53,9 @@ def history_of(settings, *rounds):
 
 def require(*programs):
     """Skip on a machine that lacks a program, except in CI."""
-    if missing := [program for program in programs if not shutil.which(program)]:
+    if missing := [
+        program for program in programs if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+    ]:
         unavailable(f"{', '.join(missing)} is not installed")
 
 
@@ -102,20 +104,23 @@ class Command:
                     process.send_signal(number)
             psutil.wait_procs(left, timeout=10)
 
-    def finish(self, timeout_s=150):
+    def finish(self, timeout_s=120):
         self.output = self.process.communicate(timeout=timeout_s)[0]
         self.code = self.process.returncode
         return self
 
     def processes(self):
-        marked = psutil.process_iter(["environ"])
-        return [process for process in marked if (process.info["environ"] or {}).get("TEST_MARK") == self._mark]
+        environments = {process: process.info["environ"] or {} for process in psutil.process_iter(["environ"])}
+        # The test cluster's jobs inherit the mark and may outlive this command; they are checked on their nodes.
+        return [
+            p for p, env in environments.items() if env.get("TEST_MARK") == self._mark and "SLURM_JOB_ID" not in env
+        ]
 
     def leftovers(self):
         return [*self.processes(), *(set(os.listdir("/dev/shm")) - self._segments)]
 
 
-def run(*arguments, code=0, timeout_s=150, **options):
+def run(*arguments, code=0, timeout_s=120, **options):
     """Run a command to its end, and check its exit code and that it left nothing behind."""
     with Command(*arguments, **options) as command:
         command.finish(timeout_s)
@@ -140,3 +145,44 @@ def rows(path):
 def journalled(out, pattern='"ended"'):
     """How many journal lines hold the pattern."""
     return sum(path.read_text().count(pattern) for path in out.glob("campaigns/*/journal/*.jsonl"))
+
+
+class Cluster:
+    """The cluster of slurm_cluster.sh."""
+
+    script = ROOT / "tests" / "slurm_cluster.sh"
+
+    def __init__(self, home):
+        self.home = home
+        self.login = [self.script, "run", home]
+        self.nodes = {name: [str(self.script), "on", str(home), name] for name in ("n1", "n2")}
+
+    def call(self, *command, on=None, **options):
+        prefix = self.nodes[on] if on else self.login
+        return subprocess.run(
+            [*prefix, *command], check=True, capture_output=True, text=True, timeout=200, **options
+        ).stdout
+
+    def queue(self):
+        return self.call("squeue", "--noheader", "--format=%i").split()
+
+    def submitted(self, out):
+        """The ids of all jobs that Slurm has had from this output folder."""
+        listing = self.call("squeue", "--noheader", "--states=all", "--sort=i", "--format=%i %o").splitlines()
+        return [line.split()[0] for line in listing if f"{out}/" in line]
+
+    def leftovers(self):
+        return [self.call("sh", "-c", "ls /dev/shm; pgrep -a python; true", on=node) for node in self.nodes] != ["", ""]
+
+
+def site_with(folder, name, **changes):
+    """A shipped site with some settings changed, such as how often it polls."""
+    path = folder / f"{name}_site.py"
+    path.write_text(
+        f"from pipeline.study.site import load_site\nsite = load_site({name!r}).model_copy(update={changes!r})"
+    )
+    return path
+
+
+def sets(*settings):
+    return [f"--set={setting}" for setting in settings]

@@ -135,7 +135,7 @@ def test_a_signal_leaves_nothing_behind_and_blames_no_run(tmp_path, entry, numbe
     assert list(tmp_path.iterdir()) == [out]
 
 
-@pytest.mark.parametrize("victim", ["launcher_main", "process_main"])
+@pytest.mark.parametrize("victim", ["script_main", "process_main"])
 def test_a_dead_part_of_dragon_fails_the_job_and_leaves_nothing_behind(tmp_path, victim):
     with Command(
         "pipeline.sweep", "local", MOODY, "--out", tmp_path, "--set", "parameters.mode=waits", cwd=tmp_path

@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    launcher = "from pipeline.campaign.workarounds import launcher_main; launcher_main()"
+    launcher = "from pipeline.campaign.workarounds import script_main; script_main('dragon')"
     command = [sys.executable, "-c", launcher, "-s", ROOT / "tests" / "dragon_probe.py"]
     done = subprocess.run(command, cwd=tmp_path_factory.mktemp("probe"), capture_output=True, text=True, timeout=120)
     assert "SEEN" in done.stdout, done.stderr
@@ -24,7 +24,7 @@ def test_a_task_starts_at_once_beside_more_long_ones_than_there_are_cores(seen):
 
 def test_the_monitor_does_not_spin_here_or_in_dragons_own_processes(seen):
     assert seen["monitor_cpu_s"] < 0.05
-    assert seen["task"]["monitor"] == "_quiet_exception_monitor"
+    assert seen["task"]["poll"] == "_dozing_poll"
 
 
 def test_a_second_of_waiting_on_a_queue_is_spent_asleep(seen):

@@ -5,8 +5,13 @@ from pathlib import Path
 from pipeline.campaign.state import State
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus, History
+from pipeline.study.model import Study
 
 MIN_CANDIDATES = 4
+
+
+def round_size(study: Study, share: int) -> int:
+    return study.campaign.candidates or max(share, MIN_CANDIDATES)
 
 
 class Thinkers:
@@ -24,8 +29,9 @@ class Thinkers:
         history = self._histories[name]
         if history.pending or history.conclusion()[0] is not CampaignStatus.INCOMPLETE:
             return {"candidates": list(history.pending.values())}
-        count = len(history.rounds[0]) if history.rounds else max(state["share"], MIN_CANDIDATES)
-        candidates = plan_round(history, history.study.campaign.candidates or count)
+        # A campaign keeps its first round's size, even if a later job has another shape.
+        count = len(history.rounds[0]) if history.rounds else round_size(history.study, state["share"])
+        candidates = plan_round(history, count)
         history.plan(candidates)
         return {"candidates": candidates}
 

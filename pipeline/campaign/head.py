@@ -14,7 +14,7 @@ from typing import Any
 from dragon.ai.langgraph import DragonExecutor
 
 from pipeline.campaign.agents import Thinkers
-from pipeline.campaign.runtime import any_exit_code, hosts, on
+from pipeline.campaign.runtime import any_exit_code, host_of, hosts, on
 from pipeline.campaign.supervisor import Stopping, Supervisor
 from pipeline.errors import InputError, PipelineError
 from pipeline.experiment.preflight import verify
@@ -80,13 +80,20 @@ class Head:
 
     async def _start_agents(self) -> dict[str, int]:
         nodes = hosts()
+        self._job.ticket.shape.require_nodes(len(set(nodes)), "Dragon")
         thinkers, supervisor = Thinkers(self._folder.path), Supervisor(self._folder.path, self._job.ticket)
 
-        async def launch(host: str, **agents: Any) -> None:
-            await asyncio.to_thread(self._executor.launch_host, agents, policy=on(host), max_threads=self._at_once + 2)
+        async def launch(role: str, host: str, **agents: Any) -> None:
+            process = await asyncio.to_thread(
+                self._executor.launch_host, agents, policy=on(host), max_threads=self._at_once + 2
+            )
+            print(f"{role} on {host_of(process)}", flush=True)
 
-        first = asyncio.create_task(launch(nodes[0], planner=thinkers.planner, analyzer=thinkers.analyzer))
+        first = asyncio.create_task(
+            launch("planner and analyzer", nodes[0], planner=thinkers.planner, analyzer=thinkers.analyzer)
+        )
         await launch(
+            "supervisor",
             nodes[1 % len(nodes)],
             supervisor=supervisor.supervise,
             open=supervisor.open,
@@ -102,15 +109,16 @@ class Head:
 
         Raises if a Dragon process ends: none should, and Dragon would hang.
         """
-        while not self._job.stop_requested() and self._job.lease.holder():
-            await asyncio.sleep(0.25)
+        while not (request := self._job.stop_requested()) and self._job.lease.holder():
+            await asyncio.sleep(0.5)
             if (code := await asyncio.to_thread(any_exit_code)) is not None:
                 raise PipelineError(f"a process of the Dragon runtime {describe_exit(code)}")
-        return Ending(cause=Cause.STOPPED)
+        return request or Ending(cause=Cause.CRASHED, message="the process that started Dragon is gone")
 
 
 async def _main(job: Job) -> None:
     try:
+        job.ready_mark.touch()
         ending = await Head(Folder(job.path.parents[1]), job).run()
         job.end(ending.cause, ending.message)
     except InputError as error:

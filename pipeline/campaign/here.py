@@ -1,33 +1,31 @@
 """Running a study's campaigns in this allocation, without Parsl."""
 
+from pipeline.campaign.allocation import current_shape, is_this_node
 from pipeline.campaign.launch import run_job
 from pipeline.campaign.machine import usable_cores
-from pipeline.campaign.prepare import driving, require_fit
-from pipeline.errors import InputError
+from pipeline.campaign.prepare import conclude, driving, require_fit
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
-from pipeline.records.job import Cause, Shape
+from pipeline.records.job import Cause
 from pipeline.report.progress import progress
-from pipeline.report.tables import gather
 from pipeline.report.terminal import show_results
 from pipeline.study.load import Grid
 
 
-def run_here(grid: Grid, folder: Folder, received: list[int]) -> list[Campaign]:
+def run_here(grid: Grid, folder: Folder, dragon_options: list[str], received: list[int]) -> list[Campaign]:
     """Run the campaigns as one job, until they are over or a signal is `received`, and gather the results."""
-    require_fit(grid, usable_cores())
-    for job in folder.jobs():
-        if not job.ticket.closed and (holder := job.lease.holder()):
-            raise InputError(f"job {job.name} is still at work on {folder.path} ({holder})")
-    with driving(folder, grid, len(grid.points), received) as campaigns:
+    shape = current_shape()
+    shape.dragon_options = dragon_options
+    require_fit(grid, usable_cores() if is_this_node(shape) else None)
+    with driving(folder, grid, len(grid.points), None, received) as campaigns:
         if waiting := [campaign for campaign in campaigns if campaign.unfinished()]:
-            job = folder.new_job(waiting, Shape())
+            job = folder.new_job(waiting, shape)
             with progress(lambda: waiting) as tick:
                 ending = run_job(job, received, tick)
             for campaign in waiting:
-                if campaign.unfinished() and ending.cause is not Cause.STOPPED:
+                if campaign.unfinished() and ending.cause is not Cause.STOPPED and not received:
                     campaign.give_up(CampaignStatus.FAILED, job.describe_failure(ending.message))
             job.close()
-        show_results(gather(folder))
+        show_results(conclude(folder))
     return campaigns

@@ -19,6 +19,10 @@ def hosts() -> list[str]:
     return [Node(node).hostname for node in System().nodes]
 
 
+def host_of(started: Any) -> str:
+    return str(Node(started.h_uid).hostname)
+
+
 def on(host: str | None) -> Any:
     """The policy for that node, or for this one."""
     return Policy(placement=Policy.Placement.HOST_NAME, host_name=host or current().hostname)

@@ -14,7 +14,6 @@ from collections.abc import Mapping
 from queue import Empty
 from typing import Any
 
-_BOOT = f"from {__name__} import process_main; process_main()"
 _LONGEST_DOZE_S = 0.005
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dri", "/dev/dxg")
 
@@ -33,44 +32,46 @@ _telemetry = sys.modules["dragon.telemetry.telemetry"] = types.ModuleType("drago
 vars(_telemetry).update(Telemetry=_NoTelemetry, DRAGON_INFRASTRUCTURE_TELEMETRY_STARTUP_TIMEOUT=10)
 
 import dragon  # noqa: E402
-from dragon.native import process, process_group, queue  # noqa: E402
+from dragon import cli  # noqa: E402
+from dragon.infrastructure import facts, node_desc  # noqa: E402
+from dragon.native import process, queue  # noqa: E402
 from dragon.workflows.batch import batch  # noqa: E402
 
 
-def _quiet_exception_monitor(self: Any) -> None:
-    """`Queue.poll` spins while it waits, so the original costs a core for each DDict and each Batch."""
-    while not self._exq_shutdown.wait(0.25):
-        if self._exq.poll(timeout=0):
-            with self._exq_lock:
-                error = self._exq.get()
-                self._exq.put(error)
-            if isinstance(error, Exception):
-                self._ex_raised = True
-                return
+def _dozing_poll(self: Any, timeout: float | None = 0) -> bool:
+    """The stock poll spins for as long as it waits, which costs a core for each DDict, Batch and TCP agent."""
+    if self._main_channel is not None and not self._main_channel.is_local:
+        return bool(_stock_poll(self, timeout))
+    start = time.monotonic()
+    while not _stock_poll(self, 0):
+        waited = time.monotonic() - start
+        if timeout is not None and waited >= timeout:
+            return False
+        time.sleep(min(0.0002 + waited / 4, _LONGEST_DOZE_S))
+    return True
 
 
 def _dozing_get(self: Any, block: bool = True, timeout: float | None = None, **options: Any) -> Any:
-    """Each of Dragon's waits spins for some 15 ms before it sleeps, on cores that belong to the solvers."""
-    if block and self._buffered:
-        start = time.monotonic()
-        while not self.poll(timeout=0):
-            waited = time.monotonic() - start
-            if timeout is not None and waited >= timeout:
-                raise Empty
-            time.sleep(min(0.0002 + waited / 4, _LONGEST_DOZE_S))
+    """The stock get spins for some 15 ms before it sleeps, and many loops start one 20 times a second."""
+    if block and self._buffered and not self.poll(timeout):
+        raise Empty
     return _stock_get(self, block, timeout, **options)
 
 
 def _boot_through_this_module(self: Any, *arguments: Any) -> tuple[str, list[str], bytes]:
     executable, _, payload = _stock_parameters(self, *arguments)
-    return executable, ["-Pc", _BOOT], payload
+    return executable, ["-Pc", f"from {__name__} import process_main; process_main()"], payload
 
 
-_stock_get = queue.Queue.get
-queue.Queue.get = _dozing_get
+def script_command(name: str, *arguments: str) -> list[str]:
+    """The command for one of Dragon's console scripts, with this module applied."""
+    return [sys.executable, "-Pc", f"from {__name__} import script_main; script_main({name!r})", *arguments]
+
+
+_stock_poll, _stock_get = queue.Queue.poll, queue.Queue.get
+queue.Queue.poll, queue.Queue.get = _dozing_poll, _dozing_get
 _stock_parameters = process.ProcessTemplate._get_python_process_parameters
 process.ProcessTemplate._get_python_process_parameters = _boot_through_this_module
-process_group.ProcessGroup._exq_monitor = _quiet_exception_monitor
 
 
 def restore_affinity() -> None:
@@ -83,15 +84,56 @@ def process_main() -> None:
     process._dragon_native_python_process_main()
 
 
-def launcher_main() -> None:
-    """The `dragon` command, without patching `multiprocessing`, which none of our processes uses."""
-    from dragon.infrastructure import node_desc
-    from dragon.launcher import launch_selector
-
+def script_main(name: str) -> None:
+    """Run the console script, so that the scripts which it starts come through here too."""
+    dragon._patch_multiprocessing = lambda: None  # None of our processes uses multiprocessing.
     if not any(map(os.path.exists, _GPU_DEVICES)):
         node_desc.find_accelerators = lambda: None  # It starts six Python processes, one after another.
-    dragon._patch_multiprocessing = lambda: None
-    launch_selector.main()
+    facts.TRANSPORT_AGENT_ALIASES["tcp"] = script_command(facts.PROCNAME_TCP_TA, "--no-tls")
+    cli.console_script_args = script_command
+    if name == facts.PROCNAME_LA_BE:
+        from dragon.launcher import backend
+
+        popen = backend.CriticalPopen
+        backend.CriticalPopen = lambda args, **options: popen(args=script_command(*args), **options)
+    elif name == facts.PROCNAME_TCP_TA:
+        from dragon.transport.tcp.client import Client
+
+        Client.recv.__defaults__ = (0.5,)  # It starts a new wait, and so spins, this often. The default is 0.1 s.
+    elif name == facts.PROCNAME_LA_FE and "-s" not in sys.argv:
+        _guard_backends()
+        if not has_fabric():
+            sys.argv[1:1] = ["--transport=tcp"]  # The default transport dies at start-up without one.
+    sys.exit(cli.console_scripts[name].load()())
+
+
+def has_fabric() -> bool:
+    """Whether `dragon-config` has been told where a library for the fast network is."""
+    from dragon.infrastructure.config import _load_config_from_file
+
+    settings = _load_config_from_file(facts.CONFIG_FILE_PATH)
+    folders = [folder for key in ("ofi_runtime_lib", "ucx_runtime_lib") for folder in settings.get(key, "").split(":")]
+    return any(os.path.exists(f"{folder}/{name}") for folder in folders for name in ("libfabric.so", "libucp.so"))
+
+
+def _guard_backends() -> None:
+    """On a signal or an error Dragon runs `dragon-cleanup`, which also destroys the user's other jobs on those nodes.
+
+    Instead, each node's backend runs under a guard that removes what that backend made, and nothing else.
+    """
+    from dragon.launcher.frontend import LauncherFrontEnd
+    from dragon.launcher.wlm.base import BaseWLM
+
+    def guarded(*arguments: Any, **options: Any) -> list[str]:
+        return [sys.executable, "-Pm", "pipeline.campaign.guard", *script_command(*stock(*arguments, **options))]
+
+    def probe_through_this_module(self: Any, *arguments: Any, **options: Any) -> None:
+        stock_init(self, *arguments, **options)
+        self.NETWORK_CFG_HELPER_LAUNCH_CMD = script_command(*self.NETWORK_CFG_HELPER_LAUNCH_CMD)
+
+    stock, stock_init = BaseWLM._get_dragon_launch_be_args, BaseWLM.__init__
+    BaseWLM._get_dragon_launch_be_args, BaseWLM.__init__ = guarded, probe_through_this_module
+    LauncherFrontEnd._dragon_cleanup_bumpy_exit = lambda self: self._bumpy_exit.clear()
 
 
 def solver_environment(environment: Mapping[str, str]) -> dict[str, str]:

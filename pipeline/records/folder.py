@@ -29,6 +29,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.manifest_path = self.path / "sweep.json"
+        self.cancel_mark = self.path / "cancelled"
         self.driver = Lease(self.path / "driver")
 
     @cached_property
@@ -73,10 +74,19 @@ class Folder:
         """All jobs, oldest first."""
         return [job for path in sorted(self.path.glob("jobs/*")) if (job := Job.open(path))]
 
-    def new_job(self, campaigns: list[Campaign], shape: Shape) -> Job:
+    def open_jobs(self) -> list[Job]:
+        """The jobs that no driver has seen the end of."""
+        return [job for job in self.jobs() if not job.ticket.closed]
+
+    def new_job(self, campaigns: list[Campaign], shape: Shape, submitted_to: str = "local") -> Job:
         """Record a job under a name that no other job in the scheduler has."""
         number = sum(1 for _ in self.path.glob("jobs/*")) + 1
-        ticket = Ticket(campaigns=[c.id for c in campaigns], shape=shape, finished_before=finished_runs(campaigns))
+        ticket = Ticket(
+            campaigns=[c.id for c in campaigns],
+            shape=shape,
+            finished_before=finished_runs(campaigns),
+            submitted_to=submitted_to,
+        )
         job = Job(self.path / "jobs" / f"j{number:05}-{secrets.token_hex(4)}", ticket)
         job.save()
         return job

@@ -24,7 +24,7 @@ def freeze(folder: Folder, grid: Grid, sources: list[dict[str, str]], sharing: i
     old results incomparable with new ones.
     """
     old = Manifest.read(folder.manifest_path)
-    busy = {name for job in folder.jobs() if not job.ticket.closed for name in job.ticket.campaigns}
+    busy = {name for job in folder.open_jobs() for name in job.ticket.campaigns}
     kept: dict[str, Frozen] = {}
     void = []
     for frozen in old.campaigns if old else []:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
+from pipeline.errors import InputError
 from pipeline.records.files import Record, last_lines
 from pipeline.records.lease import Lease
 
@@ -15,6 +16,13 @@ class Shape(Record):
     scheduler: Literal["local", "slurm", "pbs"] = "local"
     nodes: int = 1
     cores_per_node: int | None = None
+    gpus_per_node: int | None = None
+    walltime_s: int | None = None
+    dragon_options: list[str] = []
+
+    def require_nodes(self, found: int, finder: str) -> None:
+        if found < self.nodes:
+            raise InputError(f"the job was given {self.nodes} nodes, but {finder} has only {found}")
 
 
 class Ticket(Record):
@@ -23,6 +31,8 @@ class Ticket(Record):
     campaigns: list[str]
     shape: Shape
     finished_before: int = 0  # The campaigns' finished runs when the job was made, to tell if it made progress.
+    submitted_to: str = "local"  # Also for a job that someone started by hand inside an allocation.
+    cluster: str | None = None
     id: str | None = None
     closed: bool = False
 
@@ -30,6 +40,7 @@ class Ticket(Record):
 class Cause(StrEnum):
     FINISHED = "finished"
     STOPPED = "stopped"  # By a signal, or on request.
+    WALLTIME = "walltime"
     REFUSED = "refused"  # Another try would end the same way.
     CRASHED = "crashed"
 
@@ -63,6 +74,16 @@ class Job:
     def log_path(self) -> Path:
         return self.path / "job.log"
 
+    @property
+    def ready_mark(self) -> Path:
+        """Exists once Dragon has started the job's program."""
+        return self.path / "ready"
+
+    @property
+    def script_name(self) -> str | None:
+        """The name that Parsl gave the script and the scheduler's job: ours, and the time."""
+        return min((path.name for path in self.path.glob(f"{self.name}.*")), default=None)
+
     def save(self) -> None:
         self.ticket.save(self.path / "ticket.json")
 
@@ -79,12 +100,13 @@ class Job:
         self.ticket.closed = True
         self.save()
 
-    def request_stop(self) -> None:
-        """Ask the job to save and end. A file reaches it on any node."""
-        (self.path / "stop").touch()
+    def request_stop(self, cause: Cause = Cause.STOPPED) -> None:
+        """Ask the job to save and end. A file reaches it on any node, and also if it starts later."""
+        if not self.stop_requested():
+            Ending(cause=cause).save(self.path / "stop.json")
 
-    def stop_requested(self) -> bool:
-        return (self.path / "stop").exists()
+    def stop_requested(self) -> Ending | None:
+        return Ending.read(self.path / "stop.json")
 
     def describe_failure(self, cause: str) -> str:
         """The job's id, the cause, and each log's path and last lines."""

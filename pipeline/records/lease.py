@@ -57,6 +57,9 @@ class Lease:
         """The live holder, if any."""
         return self._live(self._newest())
 
+    def ever_held(self) -> bool:
+        return self._newest() > 0
+
     @contextlib.contextmanager
     def held(self, refusal: str) -> Iterator[None]:
         """Hold the lease, or raise InputError with `refusal` and the holder's name."""

@@ -11,7 +11,6 @@ from pipeline.records.experiment import Status
 from pipeline.records.history import History
 from pipeline.report.terminal import console, number, say, table
 
-INTERVAL_S = 0.5
 MAX_ROWS = 16
 
 
@@ -45,7 +44,7 @@ class Follower:
 
 
 @contextlib.contextmanager
-def progress(running: Callable[[], Iterable[Campaign]]) -> Iterator[Callable[[], None]]:
+def progress(running: Callable[[], Iterable[Campaign]], interval_s: float = 0.5) -> Iterator[Callable[[], None]]:
     """Give a function to call often. It prints news as plain lines and, on a terminal, keeps a table below them."""
     followers: dict[str, Follower] = {}
     due = 0.0
@@ -62,7 +61,7 @@ def progress(running: Callable[[], Iterable[Campaign]]) -> Iterator[Callable[[],
             active = sorted(followers.values(), key=lambda follower: not follower.history.pending)[:MAX_ROWS]
             columns = ["campaign", "round", "best", "done", "aborted", "failed"]
             live.update(table(columns, (follower.row() for follower in active)), refresh=True)
-        due = time.monotonic() + max(INTERVAL_S, 20 * (time.monotonic() - start))  # At most 5% of a core.
+        due = time.monotonic() + max(interval_s, 20 * (time.monotonic() - start))  # At most 5% of a core.
 
     live = Live(console=console(), auto_refresh=False, transient=True)
     with live if live.console.is_terminal else contextlib.nullcontext():

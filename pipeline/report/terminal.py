@@ -42,6 +42,10 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
     return grid
 
 
+def show_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    console().print(table(columns, rows))
+
+
 def show_results(results: Mapping[str, Result]) -> None:
     """Print one row per campaign, and then why any of them is not done."""
     rows = []
@@ -49,7 +53,7 @@ def show_results(results: Mapping[str, Result]) -> None:
         best = result.champion
         params = best and f"{best.id} " + " ".join(f"{key}={number(value)}" for key, value in best.params.items())
         rows.append([name, result.status.value, best and best.score, *result.counts.values(), result.steps, params])
-    console().print(table(["campaign", "status", "score", "done", "aborted", "failed", "steps", "champion"], rows))
+    show_table(["campaign", "status", "score", "done", "aborted", "failed", "steps", "champion"], rows)
     show_reasons(results)
 
 

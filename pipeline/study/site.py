@@ -1,29 +1,118 @@
 """Site files: what a machine is like, and how to build the Parsl provider that submits to it."""
 
+import math
+import os
+import re
 import runpy
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import AfterValidator, ValidationError, ValidationInfo, field_validator
 
 from pipeline.errors import InputError
-from pipeline.study.base import Count, Model, Positive, explain, unknown
+from pipeline.study.base import Count, Model, Positive, Whole, explain, unknown, validate
 from pipeline.study.load import SHIPPED
+
+
+def seconds(walltime: str) -> int:
+    hours, minutes, rest = map(int, walltime.split(":"))
+    return 3600 * hours + 60 * minutes + rest
+
+
+def _walltime(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,4}:[0-5][0-9]:[0-5][0-9]", text) or not seconds(text):
+        raise ValueError("expected HH:MM:SS, such as 01:30:00")
+    return text
+
+
+def _word(text: str) -> str:
+    # Parsl puts these into directives and shell commands as they are.
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.,@:/+-]*", text):
+        raise ValueError("expected only letters, digits and _ . , @ : / + -, starting with a letter or digit")
+    return text
+
+
+Walltime = Annotated[str, AfterValidator(_walltime)]
+Word = Annotated[str, AfterValidator(_word)]
+
+
+class Limit(Model):
+    """A shape of job that a queue takes, and how many of one user's jobs it will hold."""
+
+    nodes: tuple[Count, Count]
+    walltime: Walltime
+    jobs: Count | None = None
+
+    def __str__(self) -> str:
+        return f"{self.nodes[0]} to {self.nodes[1]} nodes for up to {self.walltime}"
 
 
 class Site(Model):
     """A machine. `provider` is called with the site, options applied, and returns a stock Parsl provider."""
 
     name: str
-    scheduler: Literal["local"]
+    scheduler: Literal["local", "slurm", "pbs"]
     provider: Callable[[Any], Any]
     cores_per_node: Count | None = None
+    gpus_per_node: Whole | None = None
+    account: Word | None = None
+    needs_account: bool = False
+    queue: Word | None = None
+    queues: dict[str, list[Limit]] = {}
+    nodes: Count = 1
+    walltime: Walltime = "01:00:00"
+    min_walltime: Walltime = "00:00:30"
     campaigns_per_job: Count | Literal["all"] = 1
-    max_jobs: Count = 1
-    max_continuations: int = 10
+    max_jobs: Count = 20
+    max_continuations: Whole = 10
     poll_s: Positive = 30.0
+    dragon_options: list[str] = []
+
+    @field_validator("walltime")
+    @classmethod
+    def _whole_minutes(cls, walltime: str, info: ValidationInfo) -> str:
+        """Parsl drops the seconds for Slurm, which reads 0 minutes as no limit. Round up, as Slurm would."""
+        minutes = math.ceil(seconds(walltime) / 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:00" if info.data.get("scheduler") == "slurm" else walltime
+
+    def with_options(self, **options: Any) -> "Site":
+        """The site with the command line's options, and `PIPELINE_ACCOUNT`, in place of its own."""
+        options["account"] = options.get("account") or os.environ.get("PIPELINE_ACCOUNT") or None
+        given = {key: value for key, value in options.items() if value is not None}
+        if self.scheduler == "local" and given.get("nodes", 1) != 1:
+            raise InputError(f"site {self.name}: nodes = {given['nodes']}: a site without a scheduler has 1 node")
+        if self.scheduler == "local" and "walltime" in given:
+            raise InputError(f"site {self.name}: walltime = {given['walltime']}: a site without a scheduler has none")
+        return validate(Site, dict(self) | given, f"site {self.name}")
+
+    def require_account(self) -> None:
+        if self.needs_account and not self.account:
+            raise InputError(f"site {self.name} needs an account: give --account PROJECT, or set PIPELINE_ACCOUNT")
+
+    def jobs_in_flight(self) -> int:
+        """How many jobs may be in the queue at once. Raises InputError for a shape that the queue will not take."""
+        if seconds(self.walltime) < seconds(self.min_walltime):
+            raise InputError(f"site {self.name}: walltime = {self.walltime}: the least is {self.min_walltime}")
+        if not self.queues:
+            return self.max_jobs
+        if self.queue not in self.queues:
+            known = unknown("queue", self.queue or "", self.queues)
+            raise InputError(f"site {self.name}: {known}. For another, add it to `queues` in the site file.")
+        fitting = {
+            queue: limit
+            for queue, limits in self.queues.items()
+            for limit in limits
+            if limit.nodes[0] <= self.nodes <= limit.nodes[1] and seconds(self.walltime) <= seconds(limit.walltime)
+        }
+        if self.queue not in fitting:
+            raise InputError(
+                f"site {self.name}: nodes = {self.nodes} with walltime = {self.walltime} does not fit queue "
+                f"{self.queue}, which takes {', or '.join(map(str, self.queues[self.queue]))}. "
+                f"Queues that would take it: {', '.join(fitting) or 'none'}"
+            )
+        return min(self.max_jobs, fitting[self.queue].jobs or self.max_jobs)
 
 
 def load_site(name: str) -> Site:

@@ -2,17 +2,24 @@
 
 import contextlib
 import os
+from typing import Any
 
 import psutil
+from parsl.providers import LocalProvider
 
 from pipeline.records.job import Job
-from pipeline.sweep.scheduler import Scheduler, Sighting, State, processes_naming
+from pipeline.sweep.scheduler import Scheduler, Sighting, State, script_users
 
 
 class Local(Scheduler):
+    name = "local"
+    provider = LocalProvider
+
+    def adapt(self, provider: Any) -> None:
+        pass
+
     def look(self, jobs: list[Job]) -> dict[str, Sighting]:
-        unrecorded = [job for job in jobs if job.ticket.id is None]
-        pids = processes_naming(unrecorded) if unrecorded else {}
+        pids = script_users([job for job in jobs if job.ticket.id is None])
         sightings = {}
         for job in jobs:
             pid = job.ticket.id or str(pids.get(job.name, ""))

@@ -1,18 +1,37 @@
-"""What the driver needs of a scheduler, beyond the provider that writes and submits the script."""
+"""What the driver needs of a scheduler, beyond the provider that writes and submits the script.
 
+Parsl's own status calls are not used: they report failed and unknown jobs as completed, and one purged id freezes all.
+"""
+
+import os
+import re
+import subprocess
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, ClassVar
 
 import psutil
 
 from pipeline.records.job import Job
 
+QUERY_TIMEOUT_S = 120
+# An enclosing job's variables would leak into ours, SBATCH_* would override the script, and SQUEUE_* hide jobs.
+_MISLEADING = re.compile(
+    r"SLURM_(?!CONF|JWT|CLUSTERS)|SLURMD_|SQUEUE_|SCANCEL_|SACCT_"
+    r"|SBATCH_(JOB_NAME|TIMELIMIT|OUTPUT|ERROR|REQUEUE|ARRAY_INX|WAIT$)"
+)
+
 
 class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
+    STUCK = "stuck"  # In the queue, and will never start.
     ENDED = "ended"
+    TIMED_OUT = "timed out"
+    CANCELLED = "cancelled"
+    EVICTED = "evicted"  # Preempted, or its node failed.
+    UNKNOWN = "unknown"  # The scheduler answered, and has no such job.
 
 
 @dataclass(frozen=True)
@@ -24,30 +43,65 @@ class Sighting:
     id: str | None = None
 
     @property
-    def alive(self) -> bool:
-        return self.state in (State.QUEUED, State.RUNNING)
+    def in_queue(self) -> bool:
+        return self.state in (State.QUEUED, State.RUNNING, State.STUCK)
 
 
 class Scheduler(ABC):
+    name: ClassVar[str]
+    commands: ClassVar[tuple[str, ...]] = ()
+    provider: ClassVar[type[Any]]
+    # What the submit command says when it is worth trying later, and when the job may exist all the same.
+    try_later: ClassVar[str] = r"(?!)"
+    in_doubt: ClassVar[str] = r"(?!)"
+
     @abstractmethod
     def look(self, jobs: list[Job]) -> dict[str, Sighting]:
-        """How the jobs stand, by name. A job on which there is no definite answer is left out."""
+        """How the jobs stand, by name, from a bounded number of calls. One without a definite answer is left out."""
 
     @abstractmethod
     def cancel(self, jobs: list[Job]) -> None:
         """Ask for the jobs to be ended. `look` tells when they have been."""
+
+    @abstractmethod
+    def adapt(self, provider: Any) -> None:
+        """Add what our jobs need to a site's provider."""
 
     def script_dir(self, job: Job) -> str:
         """Where the provider is to write the job's script."""
         return str(job.path)
 
 
-def processes_naming(jobs: list[Job]) -> dict[str, int]:
-    """For each job whose script a process on this machine has on its command line, that process's id."""
+def call(
+    command: list[str] | str, timeout_s: float = QUERY_TIMEOUT_S, unset: tuple[str, ...] = ()
+) -> tuple[int, str, str]:
+    """Run a scheduler's command, and return its exit code, stdout and stderr. The code is -1 if it gave no answer."""
+    environment = {
+        name: value for name, value in os.environ.items() if not _MISLEADING.match(name) and name not in unset
+    }
+    try:
+        done = subprocess.run(
+            command,
+            shell=isinstance(command, str),
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=timeout_s,
+            process_group=0,  # Ctrl-C must not leave a submission half done.
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return -1, "", str(error)
+    return done.returncode, done.stdout, done.stderr
+
+
+def script_users(jobs: list[Job]) -> dict[str, int]:
+    """By job name, a process on this machine that is submitting or running the job's script."""
+    scripts = {job.name: re.compile(rf"/{re.escape(name)}(\s|$)") for job in jobs if (name := job.script_name)}
     found: dict[str, int] = {}
-    for process in psutil.process_iter(["cmdline"]):
+    for process in psutil.process_iter(["cmdline"]) if scripts else ():
         line = " ".join(process.info["cmdline"] or ())
-        for job in jobs:
-            if f"/{job.name}." in line and not line.endswith((".out", ".err", ".stdout", ".stderr")):
-                found.setdefault(job.name, process.pid)
+        for name, script in scripts.items():
+            if script.search(line) and re.search(r"\b(sbatch|qsub|bash) ", line):
+                found.setdefault(name, process.pid)
     return found

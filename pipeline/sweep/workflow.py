@@ -1,32 +1,75 @@
 """The driver: one Parsl task per job, and one that gathers their results."""
 
 import concurrent.futures
-from collections.abc import Sequence
+import shlex
+import shutil
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import parsl
 from parsl.executors import ThreadPoolExecutor
 
 from pipeline.campaign.machine import usable_cores
-from pipeline.campaign.prepare import driving, require_fit
+from pipeline.campaign.prepare import conclude, driving, require_fit
+from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.folder import Folder
-from pipeline.records.job import Job, Shape
+from pipeline.records.job import Job
 from pipeline.report.progress import progress
-from pipeline.report.tables import gather
-from pipeline.report.terminal import show_results
+from pipeline.report.terminal import say, show_results
 from pipeline.study.load import Grid
 from pipeline.study.site import Site
 from pipeline.sweep.executor import JobExecutor, Unfinished
 from pipeline.sweep.group import Group
-from pipeline.sweep.local import Local
+from pipeline.sweep.submit import SCHEDULERS, build_provider, require_plain_path
+
+T = TypeVar("T")
 
 
-def run_sweep(site: Site, grid: Grid, folder: Folder, received: list[int]) -> list[Campaign]:
-    """Drive the sweep until it is over or a signal is `received`, and gather the results."""
-    require_fit(grid, min(usable_cores(), site.cores_per_node or usable_cores()))
-    per_job = len(grid.points) if site.campaigns_per_job == "all" else min(site.campaigns_per_job, len(grid.points))
-    with driving(folder, grid, per_job, received) as campaigns:
-        executor = JobExecutor(site, Local())
+def cores_per_node(site: Site) -> int | None:
+    """The cores that a job will have on each node, if that is known here."""
+    if site.scheduler == "local":
+        return min(usable_cores(), site.cores_per_node or usable_cores())
+    return site.cores_per_node
+
+
+def per_job(site: Site, grid: Grid) -> int:
+    return len(grid.points) if site.campaigns_per_job == "all" else min(site.campaigns_per_job, len(grid.points))
+
+
+def packed(items: list[T], size: int) -> list[list[T]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def require_submittable(site: Site, grid: Grid, folder: Folder) -> None:
+    """Raise InputError for whatever can be seen to be wrong without asking the scheduler."""
+    site.require_account()
+    site.jobs_in_flight()
+    build_provider(site)
+    require_plain_path(site, folder.path)
+    require_fit(grid, cores_per_node(site))
+
+
+def require_commands(site: Site) -> None:
+    if missing := [name for name in SCHEDULERS[site.scheduler].commands if not shutil.which(name)]:
+        raise InputError(
+            f"site {site.name} needs {', '.join(missing)}, which is not on PATH. "
+            "Run this on the cluster's login node, or add --dry-run to see the job scripts."
+        )
+
+
+def run_sweep(
+    site: Site, grid: Grid, folder: Folder, received: list[int], accepted: Callable[[], None] = lambda: None
+) -> list[Campaign]:
+    """Drive the sweep until it is over, is cancelled or a signal is `received`, and gather the results.
+
+    `accepted` is called once the study has passed every check, before anything is submitted.
+    """
+    require_submittable(site, grid, folder)
+    require_commands(site)
+    with driving(folder, grid, per_job(site, grid), site.scheduler, received) as campaigns:
+        accepted()
+        executor = JobExecutor(site, lambda: bool(received) or folder.cancel_mark.exists())
         config = parsl.Config(
             executors=[executor, ThreadPoolExecutor(label="driver", max_threads=1)],
             retry_handler=lambda error, _: 0 if isinstance(error, Unfinished) else 1,
@@ -37,15 +80,19 @@ def run_sweep(site: Site, grid: Grid, folder: Folder, received: list[int]) -> li
         with parsl.DataFlowKernel(config) as kernel:
             run_job = parsl.python_app(_next_job, data_flow_kernel=kernel, executors=[executor.label])
             gather_results = parsl.python_app(_gather, data_flow_kernel=kernel, executors=["driver"])
-            jobs = [run_job(group) for group in _groups(site, folder, campaigns, per_job)]
+            jobs = [run_job(group) for group in _groups(site, folder, campaigns, per_job(site, grid))]
             gathered = gather_results(folder, inputs=jobs)
-            with progress(executor.running) as tick:
+            with progress(executor.running, max(0.5, site.poll_s / 10)) as tick:
                 while not concurrent.futures.wait([gathered], 0.1).done:
-                    executor.stopping = bool(received)
                     tick()
             for job in jobs:
                 job.result()
             show_results(gathered.result())
+    if (left := folder.open_jobs()) and not folder.cancel_mark.exists():
+        say(
+            f"\nStill in the scheduler: job {', '.join(job.ticket.id or job.name for job in left)}. The same command "
+            f"re-attaches. To end them: python -m pipeline cancel {shlex.quote(str(folder.path))}"
+        )
     return campaigns
 
 
@@ -54,18 +101,15 @@ def _next_job(group: Group) -> Job:
 
 
 def _gather(folder: Folder, inputs: Sequence[None] = ()) -> dict[str, Result]:
-    return gather(folder)
+    return conclude(folder)
 
 
-def _groups(site: Site, folder: Folder, campaigns: list[Campaign], per_job: int) -> list[Group]:
+def _groups(site: Site, folder: Folder, campaigns: list[Campaign], size: int) -> list[Group]:
     """The jobs that an earlier driver left open, and then the campaigns that need a new one."""
-    shape = Shape(cores_per_node=site.cores_per_node)
-    left = [job for job in folder.jobs() if not job.ticket.closed]
-    members = [[folder.campaigns[name] for name in job.ticket.campaigns] for job in left]
+    left = folder.open_jobs()
     taken = {name for job in left for name in job.ticket.campaigns}
     waiting = [campaign for campaign in campaigns if campaign.id not in taken and campaign.unfinished()]
-    packs = [waiting[first : first + per_job] for first in range(0, len(waiting), per_job)]
     return [
-        *(Group(folder, pack, shape, site.max_continuations, job) for pack, job in zip(members, left, strict=True)),
-        *(Group(folder, pack, shape, site.max_continuations) for pack in packs),
+        *(Group(site, folder, [folder.campaigns[name] for name in job.ticket.campaigns], job) for job in left),
+        *(Group(site, folder, pack) for pack in packed(waiting, size)),
     ]

@@ -1,0 +1,40 @@
+"""`status`: how a sweep stands, read from its files alone."""
+
+from collections import Counter
+
+from pipeline.records.folder import Folder
+from pipeline.records.history import CampaignStatus
+from pipeline.records.job import Job
+from pipeline.report.terminal import say, show_reasons, show_table
+
+
+def show_status(folder: Folder) -> None:
+    jobs = folder.jobs()
+    activity = {job.name: _activity(job) for job in jobs}
+    latest = {name: job for job in jobs for name in job.ticket.campaigns}
+    results = {name: campaign.result() for name, campaign in folder.campaigns.items()}
+    rows, states = [], Counter[str]()
+    for name, result in results.items():
+        job, state = latest.get(name), result.status.value
+        if result.status is CampaignStatus.INCOMPLETE and not result.reason:
+            state = activity[job.name] if job else "waiting"
+        states[state] += 1
+        rounds = f"{len(result.history)}/{folder.campaigns[name].study.campaign.rounds}"
+        best = result.champion and result.champion.score
+        rows.append([name, state, job and (job.ticket.id or job.name), rounds, best, *result.counts.values()])
+    show_table(["campaign", "status", "job", "round", "best", "done", "aborted", "failed"], rows)
+    show_reasons(results)
+    say("\n" + ", ".join(f"{count} {state}" for state, count in states.items()) + ".")
+    if holder := folder.driver.holder():
+        say(f"The driver is alive ({holder}).")
+    elif states.keys() & {"waiting", "submitted", "running"}:
+        say(
+            f"No driver is alive. Jobs already submitted go on. Waiting for a driver: {states['waiting']} of the "
+            "campaigns, any continuation, and the summary. Run the same sweep command again to re-attach."
+        )
+
+
+def _activity(job: Job) -> str:
+    if not job.ticket.closed and job.lease.holder():
+        return "running"
+    return "waiting" if job.ticket.closed or job.lease.ever_held() else "submitted"

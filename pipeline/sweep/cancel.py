@@ -1,0 +1,50 @@
+"""Ending a sweep: its driver first, so that nothing is submitted again, and then its jobs."""
+
+import time
+
+from pipeline.campaign.prepare import conclude
+from pipeline.errors import PipelineError
+from pipeline.records.campaign import Result
+from pipeline.records.folder import Folder
+from pipeline.records.job import Job
+from pipeline.report.terminal import say
+from pipeline.sweep.submit import SCHEDULERS
+from pipeline.sweep.watch import Watcher
+
+TIMEOUT_S = 300
+
+
+def cancel(folder: Folder) -> dict[str, Result]:
+    """Return once none of the sweep's jobs is left. Raises PipelineError if that takes too long."""
+    folder.cancel_mark.write_text(f"{folder.manifest.name} was cancelled; running the sweep again removes this file\n")
+    deadline = time.monotonic() + TIMEOUT_S
+    while holder := folder.driver.holder():
+        if time.monotonic() > deadline:
+            raise PipelineError(f"the driver ({holder}) has not stopped. End it, and cancel again.")
+        for job in folder.open_jobs():
+            job.request_stop()
+        time.sleep(0.2)
+    with folder.driver.held(f"a new driver has started on {folder.path}"):
+        jobs = folder.open_jobs()
+        for kind in {job.ticket.submitted_to for job in jobs}:
+            _end([job for job in jobs if job.ticket.submitted_to == kind], kind, deadline)
+        return conclude(folder)
+
+
+def _end(jobs: list[Job], kind: str, deadline: float) -> None:
+    scheduler, pause_s = SCHEDULERS[kind](), 0.5
+    watcher = Watcher(scheduler)
+    for job in jobs:
+        job.request_stop()
+    while jobs:
+        if time.monotonic() > deadline:
+            left = ", ".join(job.ticket.id or job.name for job in jobs)
+            raise PipelineError(f"the scheduler has not confirmed the end of job {left}. Cancel again later.")
+        scheduler.cancel(jobs)
+        time.sleep(pause_s := min(pause_s * 1.5, 10))
+        gone = watcher.gone(jobs)
+        for job in jobs:
+            if job.name in gone:
+                job.close()
+                say(f"job {job.ticket.id or job.name}: ended")
+        jobs = [job for job in jobs if job.name not in gone]

@@ -1,0 +1,120 @@
+"""`check`: trying, from the login node, what a sweep on a site will need."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from pipeline.campaign.prepare import require_fit
+from pipeline.errors import InputError
+from pipeline.experiment.preflight import inspect
+from pipeline.records.folder import Folder
+from pipeline.report.terminal import say
+from pipeline.study.load import Grid
+from pipeline.study.site import Site
+from pipeline.sweep.preview import example_job
+from pipeline.sweep.scheduler import QUERY_TIMEOUT_S, call
+from pipeline.sweep.submit import build_provider, render, require_plain_path
+from pipeline.sweep.workflow import cores_per_node, require_commands
+
+_IMPORTS = "import pipeline.campaign.workarounds, langgraph.graph"
+
+
+def check(site: Site, grid: Grid, folder: Folder) -> bool:
+    """Print a line for each check, with how to mend each failure. True if all pass. Nothing is submitted."""
+    checks: dict[str, Callable[[], object]] = {
+        "the study's solver can be loaded": lambda: inspect(grid),
+        "an experiment fits a node": lambda: require_fit(grid, cores_per_node(site)),
+        "the output folder can be written": lambda: _writable(site, folder),
+        "the job's environment can start Dragon": lambda: _environment(site),
+    }
+    if site.scheduler != "local":
+        checks |= {
+            "there is an account, if one is needed": site.require_account,
+            "the job's shape fits the queue": site.jobs_in_flight,
+            "the scheduler accepts such a job": lambda: _scheduler(site, folder),
+        }
+    passed = True
+    for name, attempt in checks.items():
+        try:
+            attempt()
+            say(f"ok      {name}")
+        except InputError as error:
+            passed = False
+            say(f"FAILED  {name}\n" + "\n".join(f"        {line}" for line in str(error).splitlines()))
+    if site.scheduler != "local":
+        for note in _notes(site, grid, folder):
+            say(f"note    {note}")
+    return passed
+
+
+def _writable(site: Site, folder: Folder) -> None:
+    require_plain_path(site, folder.path)
+    existing = next(path for path in (folder.path, *folder.path.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"cannot write in {existing}: {error.strerror}. Give another --out.") from None
+
+
+def _environment(site: Site) -> None:
+    """Run the site's set-up as a job would. PBS gives a job none of the submitter's variables."""
+    setup = build_provider(site).worker_init
+    strict = """trap 'echo "failed: $BASH_COMMAND" >&2; exit 1' ERR"""
+    script = "\n".join([strict, setup, shlex.join([sys.executable, "-Pc", _IMPORTS])])
+    clean = {name: os.environ[name] for name in ("HOME", "USER", "LOGNAME") if name in os.environ}
+    shell, environment = (["bash", "-lc"], clean) if site.scheduler == "pbs" else (["bash", "-c"], None)
+    try:
+        done = subprocess.run(
+            [*shell, script], env=environment, capture_output=True, errors="replace", timeout=QUERY_TIMEOUT_S
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(f"worker_init took more than {QUERY_TIMEOUT_S} s. Mend it in the site file.") from None
+    if done.returncode:
+        raise InputError(
+            f"{done.stderr.strip()[-1500:]}\nMend worker_init in the site file, or install into {sys.prefix}."
+        )
+
+
+def _scheduler(site: Site, folder: Folder) -> None:
+    require_commands(site)
+    with tempfile.NamedTemporaryFile("w") as script:
+        script.write(render(site, example_job(site, folder))[0])
+        script.flush()
+        # PBS has no trial submission; ask whether the queue exists.
+        command = (
+            ["sbatch", "--test-only", script.name]
+            if site.scheduler == "slurm"
+            else ["qstat", "-Q", *filter(None, [site.queue])]
+        )
+        code, _, words = call(command)
+    if code:
+        raise InputError(
+            f"{words.strip()}\nCheck --account, --queue, --nodes and --walltime, and that the scheduler is up."
+        )
+
+
+def _notes(site: Site, grid: Grid, folder: Folder) -> list[str]:
+    """What may be wrong, and cannot be tried from here."""
+    disks = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
+    notes = []
+    for what, path in {
+        "output folder": folder.path,
+        "study": grid.base,
+        "Python environment": Path(sys.prefix),
+    }.items():
+        kind = next((disks[parent] for parent in (path, *path.parents) if parent in disks), "")
+        if kind in ("tmpfs", "ext4", "xfs", "btrfs", "overlay"):
+            notes.append(f"the {what}, {path}, is on a local disk ({kind}). Move it if compute nodes cannot see it.")
+    ask = "from pipeline.campaign.workarounds import has_fabric; print(has_fabric())"
+    if site.nodes > 1 and call([sys.executable, "-Pc", ask])[1].strip() == "False":
+        notes.append(
+            "Dragon has no libfabric, so nodes will talk over TCP. That works; to use the fast network, run: "
+            'dragon-config -c; dragon-config add --ofi-runtime-lib="$(pkg-config --variable=libdir libfabric)"'
+        )
+    return notes

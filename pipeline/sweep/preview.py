@@ -1,0 +1,51 @@
+"""`--dry-run`: what a sweep would submit, and what it could cost."""
+
+from pipeline.campaign.agents import round_size
+from pipeline.campaign.ledger import Ledger
+from pipeline.experiment.preflight import inspect
+from pipeline.records.folder import Folder
+from pipeline.records.job import Job, Ticket
+from pipeline.study.load import Grid, Point
+from pipeline.study.site import Site, seconds
+from pipeline.sweep.group import shape_of
+from pipeline.sweep.submit import render
+from pipeline.sweep.workflow import cores_per_node, packed, per_job, require_submittable
+
+
+def example_job(site: Site, folder: Folder, number: int = 1) -> Job:
+    """A job that is not on disk. A real one has a random code in place of the x's."""
+    return Job(folder.path / "jobs" / f"j{number:05}-xxxxxxxx", Ticket(campaigns=[], shape=shape_of(site)))
+
+
+def preview(site: Site, grid: Grid, folder: Folder) -> None:
+    """Print the scripts and costs of the whole sweep, as if none of it had run. Nothing is written or submitted."""
+    require_submittable(site, grid, folder)
+    inspect(grid)
+    packs = packed(grid.points, per_job(site, grid))
+    for number, pack in enumerate(packs, 1):
+        script, command = render(site, example_job(site, folder, number))
+        print(f"# ---- job {number} of {len(packs)}, with {len(pack)} of the campaigns: {command}\n{script.strip()}\n")
+    print(f"Campaigns: {len(grid.points)}. Jobs: {len(packs)}, at most {site.jobs_in_flight()} in the queue at once.")
+    if site.scheduler != "local":
+        hours = len(packs) * site.nodes * seconds(site.walltime) / 3600
+        print(
+            f"Cost: at most {hours:.6g} node-hours for these jobs ({len(packs)} x {site.nodes} x {site.walltime}); "
+            f"at most {hours * (1 + site.max_continuations):.6g} node-hours if each is continued "
+            f"max_continuations = {site.max_continuations} times."
+        )
+    if not (cores := cores_per_node(site)):
+        print("Cores: the share that the study can use is unknown, because the site file sets no cores_per_node.")
+        return
+    share = sum(_busy_share(pack, [cores] * site.nodes, len(packs[0])) for pack in packs) / len(packs)
+    advice = " Raise campaign.candidates or --campaigns-per-job to use more." if share < 0.5 else ""
+    print(f"Cores: the study can use {100 * share:.3g}% of each job's {cores * site.nodes} cores.{advice}")
+
+
+def _busy_share(pack: list[Point], cores: list[int], sharing: int) -> float:
+    wanted = most = 0.0
+    for point in pack:
+        solver = point.study.experiment
+        capacity = Ledger[None](cores).capacity(solver)
+        wanted += round_size(point.study, capacity // sharing) * solver.cores
+        most = max(most, capacity * solver.cores)
+    return min(wanted, most) / sum(cores)

@@ -1,0 +1,31 @@
+"""Perlmutter's GPU nodes at NERSC. `--queue` is the QOS.
+
+The limits here come from other projects' records; compare them with https://docs.nersc.gov/jobs/policy/.
+"""
+
+from parsl.providers import SlurmProvider
+
+from pipeline import Limit, Site
+
+site = Site(
+    name="perlmutter",
+    scheduler="slurm",
+    needs_account=True,
+    cores_per_node=64,  # EDIT for CPU nodes: 128 cores, 0 GPUs, and constraint="cpu" below.
+    gpus_per_node=4,
+    queue="debug",
+    walltime="00:30:00",
+    queues={
+        "debug": [Limit(nodes=(1, 8), walltime="00:30:00", jobs=5)],
+        "regular": [Limit(nodes=(1, 1792), walltime="48:00:00")],
+    },
+    provider=lambda site: SlurmProvider(
+        qos=site.queue,
+        account=site.account,
+        nodes_per_block=site.nodes,
+        walltime=site.walltime,
+        constraint="gpu",
+        gpus_per_node=site.gpus_per_node,
+        worker_init="",  # EDIT: the modules that your solver needs, if they are not loaded where you submit.
+    ),
+)

@@ -1,0 +1,21 @@
+"""Any Slurm cluster. Copy this file and change what is marked EDIT; it also works as it is."""
+
+from parsl.providers import SlurmProvider
+
+from pipeline import Site
+
+site = Site(
+    name="slurm",
+    scheduler="slurm",
+    queue=None,  # EDIT: the partition, or give --queue.
+    cores_per_node=None,  # EDIT: physical cores. None takes every CPU that the job may use.
+    poll_s=15,
+    provider=lambda site: SlurmProvider(
+        partition=site.queue,
+        account=site.account,
+        nodes_per_block=site.nodes,
+        walltime=site.walltime,
+        scheduler_options="",  # EDIT: further #SBATCH lines.
+        worker_init="",  # EDIT: the modules and variables that your solver needs.
+    ),
+)

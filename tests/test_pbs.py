@@ -1,0 +1,208 @@
+"""PBS, through stand-ins that really run the job script on real Dragon."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from pipeline.records.folder import Folder
+from tests.support import (
+    REFERENCE,
+    REFERENCE_BESTS,
+    ROOT,
+    SOLVERS,
+    Command,
+    journalled,
+    run,
+    sets,
+    site_with,
+    summary,
+    wait_until,
+)
+
+MOODY = SOLVERS / "moody.toml"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def sweep(pbs, tmp_path, out):
+    site = site_with(tmp_path, "polaris", poll_s=0.5)
+    return lambda *more: ["pipeline.sweep", site, MOODY, "--account=A", "--out", out, *more]
+
+
+@pytest.fixture
+def here(pbs, tmp_path):
+    return {"cwd": tmp_path, "env": pbs.env}
+
+
+def ask(pbs, *command):
+    done = subprocess.run(command, env=pbs.env, cwd=pbs.home, capture_output=True, text=True, timeout=30)
+    return done.returncode, done.stderr.strip(), done.stdout.count("job_state")
+
+
+def test_the_stand_ins_answer_as_a_real_server_did(pbs):
+    (pbs.home / "job").write_text("#PBS -N demo\n#PBS -l select=1\n#PBS -l walltime=00:05:00\ntrue\n")
+    pbs.configure(paused=True, limit=2)
+    assert [ask(pbs, "qsub", "job")[0] for _ in range(2)] == [0, 0]
+    assert ask(pbs, "qsub", "job") == (38, "qsub: would exceed queue generic's per-user limit", 0)
+    assert ask(pbs, "qsub", "-q", "nosuch", "job") == (170, "qsub: Unknown queue", 0)
+    status = ["qstat", "-f", "-F", "json"]
+    assert ask(pbs, *status, "-x", "0.pbshost", "1.pbshost") == (0, "", 1)
+    assert ask(pbs, *status, "-x", "0.pbshost", "999.pbshost") == (153, "qstat: Unknown Job Id 999.pbshost", 1)
+    assert ask(pbs, "qdel", "1.pbshost") == (0, "", 0)
+    assert ask(pbs, "qdel", "1.pbshost") == (35, "qdel: Job has finished 1.pbshost", 0)
+    finished = "qstat: 1.pbshost Job has finished, use -x or -H to obtain historical job information"
+    assert ask(pbs, *status, "1.pbshost") == (35, finished, 0)
+    pbs.configure(history=False)
+    assert ask(pbs, *status, "1.pbshost") == (153, "qstat: Unknown Job Id 1.pbshost", 0)
+    assert ask(pbs, *status, "-x", "0.pbshost") == (
+        0,
+        "qstat: PBS is not configured to maintain job history 0.pbshost",
+        0,
+    )
+
+
+def test_the_polaris_site_file_runs_packed_campaigns(pbs, out, here):
+    polaris = ROOT / "site_configs" / "polaris.py"
+    assert "FAILED" not in run("pipeline", "check", "pbs", **here).output
+    run("pipeline.sweep", polaris, "--account=A", "--campaigns-per-job=all", "--out", out, **here)
+    assert summary(out)["threshold-50"]["history"] == pytest.approx(REFERENCE_BESTS, abs=5e-5)
+    (job,) = pbs.jobs().values()
+    assert (job["options"]["-A"], job["options"]["-q"], job["Exit_status"]) == ("A", "debug", 0)
+    assert job["Resource_List"]["filesystems"] == "home:eagle"
+
+
+def test_check_says_how_to_mend_each_failure(here):
+    output = run("pipeline", "check", "pbs", "--queue=nosuch", "--out=a b", code=1, **here).output
+    assert output.count("FAILED") == 2
+    assert "Unknown queue" in output and "Check --account, --queue" in output and "give an --out" in output
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_limits_outages_and_odd_answers_cause_no_hang_and_no_duplicate(pbs, out, sweep, here, history):
+    faults = {"qsub": ["down", "banner", "silent"], "qstat": ["down", "garbage"] * 3, "qselect": ["down"]}
+    pbs.configure(limit=2, history=history, faults=faults)
+    output = run(*sweep(*sets("sweep.campaign.seed=[0, 1, 2]")), **here).output
+    assert "waiting for room" in output
+    assert (len(pbs.jobs()), pbs.live()) == (3, [])
+    assert [job.ticket.id for job in Folder(out).jobs()] == list(pbs.jobs())
+
+
+def test_any_other_rejection_fails_at_once_in_the_schedulers_words(pbs, out, here):
+    seeds = sets(f"sweep.campaign.seed={list(range(9))}")
+    output = run("pipeline.sweep", "pbs", MOODY, "--queue=nosuch", "--out", out, *seeds, code=1, **here).output
+    assert "qsub: Unknown queue" in output
+    assert pbs.calls("qsub") == 3
+    assert {campaign["status"] for campaign in summary(out).values()} == {"failed"}
+
+
+def test_fine_crashed_vanished_timed_out_and_cancelled_campaigns_are_told_apart(pbs, out, sweep, here):
+    pbs.configure(walltime_s=12, faults={"qsub": [None, "vanish"]})
+    modes = "sweep.parameters.mode=['fine', 'slow', 'waits', 'hangs', 'facts']"
+    with Command(*sweep("--max-jobs=1", *sets(modes)), **here) as command:
+        wait_until(lambda: list(out.glob("campaigns/mode-waits/runs/*/pid")))
+        wait_until(lambda: "3.pbshost" in pbs.jobs() and list(out.glob("campaigns/mode-hangs/runs/*")))
+        os.kill(Folder(out).jobs()[3].lease.holder().pid, signal.SIGKILL)
+        pbs.configure(paused=True)
+        wait_until(lambda: "4.pbshost" in pbs.jobs())
+        pbs.qdel(["4.pbshost"], None)
+        assert command.finish().code == 1
+    campaigns = list(summary(out).values())
+    assert [campaign["status"] for campaign in campaigns] == ["done", "failed", "incomplete", "failed", "cancelled"]
+    assert "job 1.pbshost" in campaigns[1]["reason"] and "no longer knows" in campaigns[1]["reason"]
+    assert "give a longer --walltime" in campaigns[2]["reason"]
+    assert "job 3.pbshost" in campaigns[3]["reason"]
+    assert len(pbs.jobs()) == 5
+
+
+def test_a_job_with_too_few_nodes_fails_loudly(out, sweep, here):
+    assert "given 2 nodes, but its allocation has only 1" in run(*sweep("--nodes=2"), code=1, **here).output
+
+
+def test_a_failed_job_shows_its_id_and_log_and_is_not_tried_again(pbs, tmp_path, out, here):
+    text = (ROOT / "site_configs" / "pbs.py").read_text().replace("poll_s=15", "poll_s=0.3")
+    (tmp_path / "site.py").write_text(text.replace('worker_init=""', 'worker_init="echo no such module >&2; exit 0"'))
+    output = run("pipeline.sweep", "site.py", MOODY, "--out", out, code=1, **here).output
+    assert "job 0.pbshost: it ended without a result" in output
+    assert ".stderr\n  | no such module" in output
+    assert len(pbs.jobs()) == 1
+
+
+def test_a_preempted_job_is_continued(pbs, out, sweep, here):
+    with Command(*sweep(*sets("parameters.mode=slow", "campaign.rounds=8")), **here) as command:
+        wait_until(lambda: journalled(out) >= 4)
+        pbs.qdel(["0.pbshost"], None, by="Scheduler@pbshost")
+        assert command.finish().code == 0, command.output
+        assert not command.leftovers()
+    assert len(pbs.jobs()) == 2
+    assert summary(out)["main"]["counts"] == {"done": 32, "aborted": 0, "failed": 0}
+
+
+def test_a_driver_killed_before_it_records_the_id_submits_no_duplicate(pbs, out, sweep, here):
+    pbs.configure(faults={"qsub": ["slow"]}, paused=True)
+    with Command(*sweep(), **here) as first:
+        wait_until(pbs.jobs)
+        first.process.kill()
+        assert Folder(out).jobs()[0].ticket.id is None
+        with Command(*sweep(), **here) as second:
+            wait_until(lambda: Folder(out).jobs()[0].ticket.id)
+            pbs.configure(paused=False)
+            assert second.finish().code == 0, second.output
+    assert list(pbs.jobs()) == ["0.pbshost"]
+
+
+def test_a_detached_driver_submits_what_waits_and_is_the_only_one(pbs, out, sweep, here):
+    arguments = sweep("--detach", "--max-jobs=1", *sets("sweep.campaign.seed=[0, 1]"))
+    assert "nowhere.py" in run(*arguments, *sets("experiment.function=nowhere.py:run"), code=2, **here).output
+    with Command(*arguments, **here) as command:
+        assert command.finish(20).code == 0
+        with Command(*arguments, **here) as second:
+            assert (second.finish(20).code, "another driver" in second.output) == (2, True)
+        wait_until(lambda: not Folder(out).driver.holder(), 90)
+    assert [campaign["status"] for campaign in summary(out).values()] == ["done", "done"]
+    assert "1.pbshost: ended" in (out / "driver.log").read_text()
+
+
+def test_ctrl_c_leaves_jobs_and_cancel_removes_them(pbs, out, sweep, here):
+    pbs.configure(paused=True)
+    with Command(*sweep("--max-jobs=2", *sets("sweep.campaign.seed=[0, 1, 2]")), **here) as command:
+        wait_until(lambda: len(pbs.jobs()) == 2)
+        os.killpg(command.process.pid, signal.SIGINT)
+        assert command.finish().code == 130
+    assert len(pbs.live()) == 2
+    status = run("pipeline", "status", out, **here).output
+    assert "2 submitted, 1 waiting" in status and "No driver is alive" in status
+    assert "may still be at work" in run("pipeline.campaign", MOODY, "--out", out, code=2, **here).output
+    run("pipeline", "cancel", out, **here)
+    assert (pbs.live(), len(pbs.jobs())) == ([], 2)
+    assert {campaign["status"] for campaign in summary(out).values()} == {"cancelled"}
+
+
+@pytest.mark.parametrize(("script", "more"), [("pbs_campaign.sh", ",SET=campaign.rounds=1"), ("pbs_sweep.sh", "")])
+def test_the_job_scripts_run_by_hand(pbs, script, more):
+    variables = f"PYTHON={sys.executable},STUDY={MOODY},OUT=out{more}"
+    assert ask(pbs, "qsub", "-v", variables, ROOT / "jobscripts" / script)[0] == 0
+    wait_until(lambda: not pbs.live())
+    assert len(summary(pbs.home / "out")["main"]["history"]) == (1 if more else 2)
+    assert pbs.jobs()["0.pbshost"]["Exit_status"] == 0
+
+
+def test_dragon_reaches_two_nodes_through_mpiexec(pbs, slurm, tmp_path, out, here):
+    pbs.configure(hosts=slurm.nodes, script_host=list(map(str, slurm.login)))
+    run(
+        "pipeline.sweep",
+        site_with(tmp_path, "polaris", poll_s=1),
+        REFERENCE,
+        "--account=A",
+        "--nodes=2",
+        "--out",
+        out,
+        **here,
+    )
+    assert {run.node for run in Folder(out).campaigns["main"].history().experiments} == {"n1", "n2"}

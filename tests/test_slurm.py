@@ -1,0 +1,123 @@
+"""Real Slurm: a controller and two nodes in namespaces."""
+
+import os
+import sys
+
+import pytest
+
+from pipeline.records.folder import Folder
+from tests.support import (
+    REFERENCE,
+    REFERENCE_BESTS,
+    ROOT,
+    SOLVERS,
+    Command,
+    journalled,
+    rows,
+    run,
+    sets,
+    site_with,
+    summary,
+    wait_until,
+)
+
+MOODY = SOLVERS / "moody.toml"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def login(slurm, tmp_path):
+    return {"cwd": tmp_path, "prefix": slurm.login}
+
+
+@pytest.fixture
+def site(tmp_path):
+    return site_with(tmp_path, "slurm", poll_s=1)
+
+
+def test_a_sweep_of_several_jobs_survives_its_driver(slurm, site, out, login):
+    arguments = ["pipeline.sweep", site, "--out", out, "--max-jobs=3"]
+    misleading = {"SQUEUE_STATES": "none", "SBATCH_JOB_NAME": "other", "SLURM_JOB_NUM_NODES": "7"}
+    with Command(*arguments, env=misleading, **login) as first:
+        wait_until(lambda: len(slurm.queue()) == 3 and journalled(out))
+        assert "The driver is alive" in run("pipeline", "status", out, **login).output
+        first.process.kill()
+    status = run("pipeline", "status", out, **login).output
+    assert "No driver is alive" in status and "1 waiting" in status
+    assert "re-attached" in run(*arguments, env=misleading, **login).output
+    campaigns = summary(out)
+    assert [campaign["steps"] for campaign in campaigns.values()] == [990, 1020, 1050, 1080]
+    assert len(slurm.submitted(out)) == 4
+
+
+def test_one_campaign_spans_two_nodes(slurm, site, out, login):
+    run("pipeline.sweep", site, REFERENCE, "--nodes=2", "--out", out, **login)
+    assert summary(out)["main"]["history"] == pytest.approx(REFERENCE_BESTS, abs=5e-5)
+    assert {run.node for run in Folder(out).campaigns["main"].history().experiments} == {"n1", "n2"}
+    placed = dict(
+        line.split(" on ") for line in Folder(out).jobs()[0].log_path.read_text().splitlines() if " on n" in line
+    )
+    assert {placed["planner and analyzer"], placed["supervisor"]} == {"n1", "n2"}
+    assert (out / "campaigns" / "main" / "champion.npz").exists()
+
+
+def test_a_campaign_outlasts_its_walltime(slurm, site, tmp_path, out, login):
+    settings = sets("parameters.mode=slow", "campaign.rounds=130", f"parameters.tally='{tmp_path}/tally'")
+    output = run("pipeline.sweep", site, MOODY, "--walltime=00:01:00", "--out", out, *settings, **login).output
+    assert "ended (walltime); continuing" in output
+    assert summary(out)["main"]["counts"] == {"done": 520, "aborted": 0, "failed": 0}
+    interrupted = journalled(out, '"interrupted"')
+    assert 520 <= len((tmp_path / "tally").read_text().split()) <= 520 + interrupted
+    assert len(slurm.submitted(out)) == len(Folder(out).jobs()) >= 2
+
+
+def test_cancel_empties_the_queue_and_a_live_driver_does_not_refill_it(slurm, site, out, login):
+    settings = sets("parameters.mode=waits", "sweep.campaign.seed=[0, 1, 2, 3]")
+    with Command("pipeline.sweep", site, MOODY, "--max-jobs=3", "--out", out, *settings, **login) as driver:
+        wait_until(lambda: list(out.glob("campaigns/*/runs/*/pid")))
+        run("pipeline", "cancel", out, **login)
+        assert (slurm.queue(), driver.finish(20).code) == ([], 1)
+    assert len(slurm.submitted(out)) == 3
+    assert {campaign["status"] for campaign in summary(out).values()} == {"cancelled"}
+    assert rows(out / "experiments.csv") == []
+
+
+def test_cancelling_a_job_does_no_harm_to_another_on_the_same_nodes(slurm, tmp_path, login):
+    def submit(name, *settings):
+        script = (ROOT / "jobscripts" / "slurm_sweep.sh").read_text().replace("#SBATCH --exclusive\n", "")
+        (tmp_path / "shared.sh").write_text(script)
+        options = {"cwd": tmp_path, "env": {**os.environ, "PYTHON": sys.executable}}
+        return slurm.call(
+            "sbatch", "--parsable", "shared.sh", MOODY, "--out", name, *sets(*settings), **options
+        ).strip()
+
+    doomed = submit("doomed", "parameters.mode=waits")
+    submit("spared", "parameters.mode=slow", "campaign.rounds=30")
+    wait_until(lambda: list(tmp_path.glob("doomed/campaigns/*/runs/*/pid")) and journalled(tmp_path / "spared"), 120)
+    assert len(slurm.queue()) == 2
+    slurm.call("scancel", doomed)
+    wait_until(lambda: not slurm.queue(), 120)
+    assert summary(tmp_path / "spared")["main"]["counts"] == {"done": 120, "aborted": 0, "failed": 0}
+    assert not journalled(tmp_path / "spared", '"interrupted"') + journalled(tmp_path / "doomed", '"failed"')
+
+
+@pytest.mark.parametrize(("script", "nodes"), [("slurm_campaign.sh", {"n1"}), ("slurm_sweep.sh", {"n1", "n2"})])
+def test_the_job_scripts_run_by_hand_with_any_task_layout_and_path(slurm, tmp_path, script, nodes):
+    out = tmp_path / "it's here"
+    command = ["sbatch", "--ntasks-per-node=2", ROOT / "jobscripts" / script, MOODY, "--out", out]
+    slurm.call(*command, cwd=tmp_path, env={**os.environ, "PYTHON": sys.executable})
+    wait_until(lambda: not slurm.queue(), 120)
+    assert summary(out)["main"]["status"] == "done"
+    assert {run.node for run in Folder(out).campaigns["main"].history().experiments} == nodes
+
+
+def test_what_slurm_rejects_or_would_never_start_fails_in_its_words(slurm, site, out, login):
+    assert "FAILED" not in run("pipeline", "check", site, **login).output
+    assert "invalid partition" in run("pipeline", "check", site, "--queue=nosuch", code=1, **login).output
+    sweep = ["pipeline.sweep", site, MOODY, "--out", out]
+    assert "Invalid partition name" in run(*sweep, "--queue=nosuch", code=1, **login).output
+    assert "PartitionTimeLimit" in run(*sweep, "--walltime=09:00:00", code=1, **login).output
