@@ -25,3 +25,27 @@ def short(params: dict[str, Any], report: Report) -> float:
     report(1, size=1e9 * (params["x"] > 0.5))
     time.sleep(60 * (params["x"] > 0.5))
     return params["x"]
+
+
+def diverge(params: dict[str, Any], report: Report) -> float:
+    """Report once a second, and at the end of `calm_s` note the time and diverge."""
+    time.sleep(params["x"] * params["stagger_s"])
+    for step in range(int(params["calm_s"])):
+        report(step, size=0)
+        time.sleep(1)
+    time.sleep(params["calm_s"] % 1)
+    report(99, at=time.time(), size=1e9)
+    time.sleep(600)
+    return 0
+
+
+def chatter(params: dict[str, Any], report: Report) -> float:
+    """The score is the microseconds that one report took, on average."""
+    spent = 0.0
+    for step in range(params["reports"]):
+        start = time.perf_counter()
+        report(step, size=step % 7, other=1.5)
+        spent += time.perf_counter() - start
+        while time.perf_counter() < start + params["pause_s"]:
+            pass
+    return 1e6 * spent / params["reports"]

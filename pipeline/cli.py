@@ -68,7 +68,6 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (sweep, campaign, check):
         sub.add_argument("study", metavar="STUDY", nargs="?", type=Path, help="default: the reference at 4 thresholds")
         sub.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: runs/<study name>)")
-        sub.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="override a study's setting")
     sweep.add_argument("--dry-run", action="store_true", help="print the job scripts and their cost; submit nothing")
     sweep.add_argument("--detach", action="store_true", help="keep the driver going in the background")
     campaign.add_argument(
@@ -77,9 +76,17 @@ def _parser() -> argparse.ArgumentParser:
     campaign.add_argument("--job", help=argparse.SUPPRESS)
     campaign.add_argument("--elapsed-s", type=float, default=0, help=argparse.SUPPRESS)
 
-    status, cancel = add(_status), add(_cancel)
-    for sub in (status, cancel):
+    rehearsal = add(_try)
+    rehearsal.add_argument("study", metavar="STUDY", type=Path)
+    rehearsal.add_argument("log", metavar="LOG", type=Path, help="the output of an earlier run")
+    for sub in (sweep, campaign, check, rehearsal):
+        sub.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="override a study's setting")
+
+    status, cancel, abort = add(_status), add(_cancel), add(_abort)
+    for sub in (status, cancel, abort):
         sub.add_argument("folder", metavar="DIR", type=lambda text: Folder(Path(text)), help="a sweep's output folder")
+    abort.add_argument("campaign", metavar="CAMPAIGN")
+    abort.add_argument("experiment", metavar="EXPERIMENT", help="such as it1-e0")
     return parser
 
 
@@ -162,3 +169,19 @@ def _cancel(options: argparse.Namespace) -> int:
 
     show_results(cancel(options.folder))
     return 0
+
+
+def _abort(options: argparse.Namespace) -> int:
+    """Stop one live run. The campaign goes on."""
+    from pipeline.campaign.manual import abort_run
+
+    run = abort_run(options.folder, options.campaign, options.experiment)
+    print(f"{run.id} is {run.status.value}, at step {run.steps}")
+    return 0
+
+
+def _try(options: argparse.Namespace) -> int:
+    """Apply a study's patterns and rules to an old log: see what is read, and where it would stop."""
+    from pipeline.campaign.rehearsal import rehearse
+
+    return 0 if rehearse(load_study(options.study, options.set), options.log) else 1

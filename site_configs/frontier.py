@@ -16,6 +16,7 @@ site = Site(
     needs_account=True,
     cores_per_node=56,  # Of 64; the system keeps eight.
     gpus_per_node=8,
+    mpi_launcher="srun --overlap -n {ranks} -N {nodes} -w {hosts} --ntasks-per-node={ranks_per_node} --cpu-bind=none",
     queue="batch",
     queues={
         "batch": [

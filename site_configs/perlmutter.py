@@ -13,6 +13,7 @@ site = Site(
     needs_account=True,
     cores_per_node=64,  # EDIT for CPU nodes: 128 cores, 0 GPUs, and constraint="cpu" below.
     gpus_per_node=4,
+    mpi_launcher="srun --overlap -n {ranks} -N {nodes} -w {hosts} --ntasks-per-node={ranks_per_node} --cpu-bind=none",
     queue="debug",
     walltime="00:30:00",
     queues={

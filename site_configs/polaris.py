@@ -20,6 +20,7 @@ site = Site(
     needs_account=True,
     cores_per_node=32,
     gpus_per_node=4,
+    mpi_launcher="mpiexec -n {ranks} --ppn {ranks_per_node} --hosts {hosts} --cpu-bind none",
     queue="debug",
     min_walltime="00:05:00",
     queues={

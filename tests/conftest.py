@@ -5,8 +5,10 @@ import pytest
 from hypothesis import settings
 
 from tests.fake_pbs import Server
+from tests.keepers import keepers
 from tests.support import Cluster, require, unavailable, wait_until
 
+os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -41,3 +43,9 @@ def slurm(cluster):
     wait_until(lambda: not cluster.queue())
     assert not left
     wait_until(lambda: not cluster.leftovers(), 20)
+
+
+@pytest.fixture(scope="session")
+def execute():
+    with keepers() as execute:
+        yield execute

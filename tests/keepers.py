@@ -6,15 +6,23 @@ import os
 import pickle
 from dataclasses import dataclass, field
 
-from pipeline.campaign.dispatcher import recipe
-from pipeline.experiment.order import Order
+from pipeline.campaign.ledger import Slot
+from pipeline.campaign.machine import Machine
+from pipeline.campaign.orders import order_for
 from pipeline.experiment.pool import Pool
+from pipeline.experiment.preflight import inspect
 from pipeline.experiment.wire import Kind
-from pipeline.records.campaign import Campaign, Frozen
+from pipeline.records.campaign import Sources
+from pipeline.records.experiment import Candidate
+from pipeline.records.folder import Folder
+from pipeline.records.freeze import freeze
+from pipeline.study.load import Grid, Point
+from pipeline.study.solver import MPIRUN
 
 
 @dataclass
 class Ran:
+    folder: object
     outcome: object = None
     reports: list = field(default_factory=list)
     output: bytes = b""
@@ -25,11 +33,15 @@ def keepers():
     with contextlib.closing(Pool(os.environ)) as pool:
 
         def execute(study, base, out, params, on_report=lambda keeper: None):
-            campaign = Campaign(Frozen(id="c", settings={}, study=study, base=base, sources={}), out)
-            ran = Ran()
-            with pool.keeper(recipe(campaign)) as keeper:
+            grid = Grid("study", base, [Point({}, study)])
+            sources = inspect(grid) if study.experiment.command else [Sources()]
+            (campaign,) = freeze(Folder(out / "out"), grid, sources, 1)
+            candidate = Candidate(round=0, index=0, params=params, proposer="test")
+            slot = Slot({0: study.experiment.ranks or 1}, 1000, ())
+            recipe, order = order_for("key", campaign, candidate, {}, slot, [Machine("localhost", 2)], MPIRUN)
+            ran = Ran(order.folder)
+            with pool.keeper(recipe) as keeper:
                 keeper.connection.settimeout(60)
-                order = Order("key", study, base, params, out / "run", out / "staged.npz")
                 keeper.send(Kind.ORDER, pickle.dumps(order))
                 while ran.outcome is None:
                     kind, payload = keeper.receive()

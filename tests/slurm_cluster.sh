@@ -35,6 +35,7 @@ MpiDefault=none
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 ReturnToService=2
 KillWait=10
 NodeName=n[1-2] CPUs=$(nproc)

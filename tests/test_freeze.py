@@ -4,6 +4,7 @@ import pytest
 
 from pipeline.errors import InputError
 from pipeline.experiment.preflight import inspect
+from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
 from pipeline.records.freeze import freeze
@@ -14,7 +15,7 @@ from tests.support import REFERENCE, candidates, ended
 
 def frozen(out, *overrides, content="a"):
     grid = load_study(REFERENCE, overrides)
-    return freeze(Folder(out), grid, [{"sinusoid.py": content}] * len(grid.points), 1)
+    return freeze(Folder(out), grid, [Sources(checked={"sinusoid.py": content})] * len(grid.points), 1)
 
 
 def finish_a_round(campaign, status=Status.DONE):
@@ -79,7 +80,7 @@ def test_the_users_own_modules_count_as_the_solver(tmp_path):
     shutil.copy(REFERENCE, tmp_path)
     (tmp_path / "sinusoid.py").write_text("import numpy, helper\ndef run(params, report): ...")
     (tmp_path / "helper.py").write_text("")
-    assert list(inspect(load_study(tmp_path / "reference.toml"))[0]) == ["helper.py", "sinusoid.py"]
+    assert list(inspect(load_study(tmp_path / "reference.toml"))[0].checked) == ["helper.py", "sinusoid.py"]
     assert not (tmp_path / "__pycache__").exists()
 
 
@@ -88,7 +89,7 @@ def test_the_users_own_modules_count_as_the_solver(tmp_path):
     [
         (None, "there is no file"),
         ("def runs(params, report): ...", "Did you mean 'runs'"),
-        ("def run(params): ...", "two arguments"),
+        ("def run(params): ...", "must take the arguments"),
         ("import nowhere", "No module named 'nowhere'"),
         ("import ctypes; ctypes.string_at(0)", "SIGSEGV"),
     ],

@@ -9,14 +9,7 @@ from pipeline.experiment.order import Outcome
 from pipeline.experiment.wire import Kind
 from pipeline.records.experiment import Status
 from pipeline.study.load import load_study
-from tests.keepers import keepers
 from tests.support import SOLVERS, alive, study
-
-
-@pytest.fixture(scope="module")
-def execute():
-    with keepers() as execute:
-        yield execute
 
 
 @pytest.fixture
@@ -32,12 +25,12 @@ def arrays(ran):
     return np.load(io.BytesIO(ran.output))
 
 
-def test_a_run_gives_its_reports_score_and_arrays(moody, tmp_path):
+def test_a_run_gives_its_reports_score_and_arrays(moody):
     ran = moody("fine")
     assert (ran.outcome.status, ran.outcome.score) == (Status.DONE, 0.5)
     assert ran.reports == [(step, {"size": 0.5}) for step in (1, 2, 3)]
     assert list(arrays(ran)["field"]) == [0.5] * 4
-    assert not (tmp_path / "run").exists()
+    assert not ran.folder.exists()
 
 
 @pytest.mark.parametrize(
@@ -67,9 +60,10 @@ def test_a_run_that_broke_a_rule_is_aborted_at_that_step_however_it_ends(moody, 
 
 
 @pytest.mark.parametrize(("x", "status"), [(0.5, Status.DONE), (1000, Status.ABORTED)])
-def test_a_detached_child_that_ignores_sigterm_ends_with_its_run(moody, tmp_path, x, status):
-    assert moody("detaches", x=x).outcome.status is status
-    assert not alive((tmp_path / "run" / "pid").read_text())
+def test_a_detached_child_that_ignores_sigterm_ends_with_its_run(moody, x, status):
+    ran = moody("detaches", x=x)
+    assert ran.outcome.status is status
+    assert not alive((ran.folder / "pid").read_text())
 
 
 def test_a_stop_request_ends_only_the_run_that_it_names(moody):

@@ -58,7 +58,7 @@ def test_the_account_may_come_from_the_environment_and_slurm_gets_whole_minutes(
         (["polaris", "--account=A", "--nodes=3"], "Queues that would take it: debug-scaling, preemptable"),
         (["polaris", "--account=A", "--walltime=00:04:00"], "the least is 00:05:00"),
         (["polaris", "--account=A", "--queue=debg"], "Did you mean 'debug'"),
-        (["polaris", "--account=A", "--set=experiment.cores=33"], "a node has 32"),
+        (["polaris", "--account=A", "--set=experiment.cores=33"], "a node has 32 usable cores"),
         (["aurora", "--account=A", "--queue=prod", "--nodes=17", "--walltime=02:00:00"], "would take it: none"),
         (["slurm", "--walltime=90"], "HH:MM:SS"),
         (["slurm", "--nodes=0"], "nodes = 0"),
@@ -66,6 +66,7 @@ def test_the_account_may_come_from_the_environment_and_slurm_gets_whole_minutes(
         (["pbs", "--queue=q\n#PBS -l select=999"], "only letters"),
         (["pbs", "--out=my results"], "has ' ' in it"),
         (["slurm", "--out=$(touch called)"], "has '$' in it"),
+        (["polaris", "--account=A", "--set=experiment.gpus=5"], "and 4 GPUs"),
         (["local", "--nodes=2"], "has 1 node"),
     ],
 )

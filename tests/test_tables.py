@@ -1,3 +1,4 @@
+from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
 from pipeline.records.freeze import freeze
@@ -10,7 +11,7 @@ from tests.support import REFERENCE, candidates, ended, rows
 
 def test_a_solvers_words_stay_text_and_negative_numbers_stay_numbers(tmp_path, capsys):
     folder = Folder(tmp_path)
-    (campaign,) = freeze(folder, load_study(REFERENCE), [{}], 1)
+    (campaign,) = freeze(folder, load_study(REFERENCE), [Sources()], 1)
     planned = candidates(0, 2)
     planned[0].params = {"freq": "[red]\x1b[2Jx"}
     runs = [

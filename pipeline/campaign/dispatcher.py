@@ -11,20 +11,15 @@ from pipeline.campaign import task
 from pipeline.campaign.board import Board
 from pipeline.campaign.ledger import Ledger, Slot
 from pipeline.campaign.machine import Machine
+from pipeline.campaign.orders import order_for
 from pipeline.campaign.recorder import Ended
 from pipeline.campaign.workarounds import PinnedBatch
-from pipeline.experiment.order import Order, Outcome
-from pipeline.experiment.pool import Recipe
+from pipeline.experiment.order import Outcome
 from pipeline.experiment.wire import Kind
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Candidate, Experiment, Report, Status
+from pipeline.records.experiment import Candidate, Experiment, Report, Status, Verdict
 from pipeline.records.trace import TraceBuilder
-from pipeline.rules import Watch
-
-
-def recipe(campaign: Campaign) -> Recipe:
-    solver = campaign.study.experiment
-    return Recipe(solver.function if solver.preload else "", str(campaign.frozen.base), solver.threads)
+from pipeline.rules import Baselines, Watch
 
 
 @dataclass
@@ -33,26 +28,31 @@ class Request:
 
     campaign: Campaign
     candidate: Candidate
+    baselines: Baselines
     deliver: Callable[[Ended], None]
 
 
 @dataclass
 class _Live:
     request: Request
-    slot: Slot
-    watch: Watch
+    slot: Slot | None
+    mark: str = ""  # On each of its processes, if a launcher may have started them outside its keeper's tree.
+    watch: Watch | None = None
     trace: TraceBuilder = field(default_factory=TraceBuilder)
     stop: Outcome | None = None
+    told: Outcome | None = None
+    unswept: int = 0
     output_bytes: int = 0
 
 
 class Dispatcher:
-    def __init__(self, batch: PinnedBatch, board: Board, machines: list[Machine]) -> None:
-        self.ledger: Ledger[Request] = Ledger([machine.cores for machine in machines])
+    def __init__(self, batch: PinnedBatch, board: Board, machines: list[Machine], launcher: str) -> None:
+        self.ledger: Ledger[Request] = Ledger(machines)
         self.paused = False
         self._batch = batch
         self._board = board
         self._machines = machines
+        self._launcher = launcher
         self._lock = threading.RLock()
         self._live: dict[str, _Live] = {}
         self._serial = itertools.count()
@@ -65,43 +65,63 @@ class Dispatcher:
     def withdraw(self, campaign: Campaign, reason: str) -> int:
         """Forget a campaign's waiting runs and interrupt its live ones. Returns how many were forgotten."""
         with self._lock:
-            waiting = list(self.ledger.backlog)
-            self.ledger.backlog.clear()
-            self.ledger.backlog.extend(item for item in waiting if item[1].campaign is not campaign)
             for key, live in self._live.items():
                 if live.request.campaign is campaign:
                     self._flag(key, Outcome(Status.INTERRUPTED, reason))
-            return len(waiting) - len(self.ledger.backlog)
+            return len(self._unqueue(lambda request: request.campaign is campaign))
+
+    def abort(self, campaign: str, experiment: str, rule: str, evidence: str) -> None:
+        """Abort a run from outside, whether it is live or waiting."""
+
+        def meant(request: Request) -> bool:
+            return (request.campaign.id, request.candidate.id) == (campaign, experiment)
+
+        with self._lock:
+            for key, live in self._live.items():
+                if meant(live.request):
+                    self._flag(key, Outcome.aborted(Verdict(rule=rule, step=live.trace.step, evidence=evidence)))
+            for request in self._unqueue(meant):
+                self._deliver("", _Live(request, None), Outcome.aborted(Verdict(rule=rule, step=0, evidence=evidence)))
 
     def listen(self) -> None:
         """Handle the board's messages for ever."""
         while True:
             key, (kind, payload) = self._board.take()
             with self._lock:
+                live = self._live[key]
                 if kind is Kind.REPORTS:
                     self._judge(key, marshal.loads(payload))
                 elif kind is Kind.OUTPUT:
-                    self._live[key].output_bytes = int(payload)
-                elif kind is Kind.OUTCOME:
-                    self._end(key, pickle.loads(payload))
+                    live.output_bytes = int(payload)
+                elif kind is Kind.SWEPT:
+                    live.unswept -= 1
                 else:
-                    self._end(key, Outcome(Status.INTERRUPTED, payload.decode()))
+                    lost = kind is Kind.LOST
+                    live.told = Outcome(Status.INTERRUPTED, payload.decode()) if lost else pickle.loads(payload)
+                    self._sweep(key, live)
+                if live.told and not live.unswept:
+                    self._end(key, live.told)
+
+    def _unqueue(self, meant: Callable[[Request], bool]) -> list[Request]:
+        waiting = list(self.ledger.backlog)
+        self.ledger.backlog.clear()
+        self.ledger.backlog.extend(item for item in waiting if not meant(item[1]))
+        self._start_what_fits()
+        return [request for _, request in waiting if meant(request)]
 
     def _start_what_fits(self) -> None:
         for request, slot in () if self.paused else self.ledger.admit():
             campaign, candidate = request.campaign, request.candidate
             key = f"{campaign.id}/{candidate.id}/{next(self._serial)}"
-            staged = campaign.staged_path(candidate.id)
-            order = Order(
-                key, campaign.study, campaign.frozen.base, candidate.params, campaign.run_path(candidate.id), staged
-            )
-            self._live[key] = _Live(request, slot, Watch(campaign.study.abort))
-            self._batch.start_on(slot.node, task.run_experiment, key, recipe(campaign), pickle.dumps(order), staged)
+            recipe, order = order_for(key, campaign, candidate, request.baselines, slot, self._machines, self._launcher)
+            watch = Watch(campaign.study.abort, request.baselines)
+            self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch)
+            self._batch.start_on(slot.node, task.run_experiment, key, recipe, pickle.dumps(order), order.staged_path)
 
     def _judge(self, key: str, reports: list[Report]) -> None:
         live = self._live[key]
         for step, metrics in reports:
-            if live.stop:
+            if live.stop or not live.watch:
                 return
             live.trace.add(step, metrics)
             if verdict := live.watch.judge(step, metrics):
@@ -109,16 +129,26 @@ class Dispatcher:
 
     def _flag(self, key: str, outcome: Outcome) -> None:
         live = self._live[key]
-        if live.stop is None:
+        if live.slot and not (live.stop or live.told):
             live.stop = outcome
             self._board.raise_flag(live.slot.node, key, pickle.dumps((key, outcome)))
 
+    def _sweep(self, key: str, live: _Live) -> None:
+        """A launcher's ranks are children of its daemons. Have each node end what is left of them."""
+        for node in live.slot.ranks if live.slot and live.mark else ():
+            live.unswept += 1
+            self._batch.start_on(node, task.sweep_node, key, live.mark)
+
     def _end(self, key: str, told: Outcome) -> None:
         live = self._live.pop(key)
-        self.ledger.release(live.slot)
+        if live.slot:
+            self.ledger.release(live.slot)
         self._start_what_fits()
         if live.stop:
             self._board.clear_flag(key)
+        self._deliver(key, live, told)
+
+    def _deliver(self, key: str, live: _Live, told: Outcome) -> None:
         # A run that broke a rule is aborted at that report, even if it then finished or crashed.
         outcome, candidate = live.stop or told, live.request.candidate
         run = Experiment(
@@ -131,9 +161,9 @@ class Dispatcher:
             reports=live.trace.reports,
             metrics=live.trace.latest(),
             has_output=outcome.has_output,
-            node=self._machines[live.slot.node].host,
+            node=",".join(self._machines[node].host for node in (live.slot.ranks if live.slot else ())),
             started=told.started,
             seconds=told.seconds,
-            core_seconds=told.seconds * live.request.campaign.study.experiment.cores,
+            core_seconds=told.seconds * live.request.campaign.study.experiment.total_cores,
         )
         live.request.deliver(Ended(run, live.trace.build(candidate.id), key, live.output_bytes))

@@ -81,7 +81,7 @@ class Head:
     async def _start_agents(self) -> dict[str, int]:
         nodes = hosts()
         self._job.ticket.shape.require_nodes(len(set(nodes)), "Dragon")
-        thinkers, supervisor = Thinkers(self._folder.path), Supervisor(self._folder.path, self._job.ticket)
+        thinkers, supervisor = Thinkers(self._folder.path), Supervisor(self._folder.path, self._job)
 
         async def launch(role: str, host: str, **agents: Any) -> None:
             process = await asyncio.to_thread(

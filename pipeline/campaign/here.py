@@ -2,8 +2,7 @@
 
 from pipeline.campaign.allocation import current_shape, is_this_node
 from pipeline.campaign.launch import run_job
-from pipeline.campaign.machine import usable_cores
-from pipeline.campaign.prepare import conclude, driving, require_fit
+from pipeline.campaign.prepare import conclude, driving, expected_machines, require_fit, require_programs
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
@@ -17,7 +16,8 @@ def run_here(grid: Grid, folder: Folder, dragon_options: list[str], received: li
     """Run the campaigns as one job, until they are over or a signal is `received`, and gather the results."""
     shape = current_shape()
     shape.dragon_options = dragon_options
-    require_fit(grid, usable_cores() if is_this_node(shape) else None)
+    require_fit(grid, expected_machines(shape, is_this_node(shape)))
+    require_programs(grid, shape)
     with driving(folder, grid, len(grid.points), None, received) as campaigns:
         if waiting := [campaign for campaign in campaigns if campaign.unfinished()]:
             job = folder.new_job(waiting, shape)

@@ -50,7 +50,7 @@ def _run_dragon(job: Job, received: list[int], tick: Callable[[], None], elapsed
         **os.environ,
         **dict.fromkeys(THREAD_VARIABLES, "1"),
         # Dragon finds its own programs by name, and the environment may not be activated.
-        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")]),
     }
     launcher = [sys.executable, "-Pc", "from pipeline.campaign.workarounds import script_main; script_main('dragon')"]
     command = [

@@ -1,20 +1,29 @@
-"""The job's one account of which cores are free on which node, and of the runs that wait for them."""
+"""The job's one account of which cores and GPUs are free on which node, and of the runs that wait for them."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from pipeline.campaign.machine import Machine
 from pipeline.errors import InputError
-from pipeline.study.model import Solver
+from pipeline.study.solver import Solver
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Slot:
-    node: int
+    """`ranks` by node. The run holds the same `gpus` on each, because a launcher gives all ranks one environment."""
+
+    ranks: dict[int, int]
     millicores: int
+    gpus: tuple[str, ...]
+
+    @property
+    def node(self) -> int:
+        return next(iter(self.ranks))
 
 
 def _millicores(solver: Solver) -> int:
@@ -24,28 +33,60 @@ def _millicores(solver: Solver) -> int:
 class Ledger(Generic[T]):
     """Starts runs in the order they were queued, so that small ones cannot starve a large one. Not thread-safe."""
 
-    def __init__(self, cores: Sequence[int]) -> None:
-        self._cores = list(cores)
-        self._free = [count * 1000 for count in cores]
+    def __init__(self, machines: Sequence[Machine]) -> None:
+        self._machines = machines
+        self._free = [machine.cores * 1000 for machine in machines]
+        self._held: list[set[str]] = [set() for _ in machines]
+        self._most_cores = max(machine.cores for machine in machines)
+        self._most_gpus = max(len(machine.gpus) for machine in machines)
         self.backlog: deque[tuple[Solver, T]] = deque()
 
     def capacity(self, solver: Solver) -> int:
         """How many such runs fit at once. Raises InputError if none ever can."""
-        slots = sum(count * 1000 // _millicores(solver) for count in self._cores)
-        if not slots:
-            most = max(self._cores)
-            raise InputError(f"experiment.cores = {solver.cores:g} can never fit: a node here has {most} usable cores")
-        return slots
+        nodes = self._span(solver)
+        if not nodes or not Ledger[None](self._machines)._place(solver):
+            needs = {"cores": f"{solver.cores:g}", "ranks": solver.ranks, "gpus": solver.gpus}
+            asked = ", ".join(f"experiment.{key} = {value}" for key, value in needs.items() if value)
+            count = len(self._machines)
+            raise InputError(
+                f"{asked} can never fit: the job has {count} node{'s' * (count > 1)}, and a node has "
+                f"{self._most_cores} usable cores and {self._most_gpus} GPUs"
+            )
+        need, gpus = _millicores(solver) * math.ceil((solver.ranks or 1) / nodes), math.ceil(solver.gpus / nodes)
+        each = [min(m.cores * 1000 // need, len(m.gpus) // gpus if gpus else m.cores * 1000) for m in self._machines]
+        return max(1, sum(each) // nodes)
 
     def admit(self) -> Iterator[tuple[T, Slot]]:
-        """Take from the backlog what fits now, each on the emptiest node."""
-        while self.backlog:
-            need = _millicores(self.backlog[0][0])
-            node = max(range(len(self._free)), key=self._free.__getitem__)
-            if self._free[node] < need:
-                return
-            self._free[node] -= need
-            yield self.backlog.popleft()[1], Slot(node, need)
+        """Take from the backlog what fits now, each on the emptiest nodes."""
+        while self.backlog and (slot := self._place(self.backlog[0][0])):
+            for node, ranks in slot.ranks.items():
+                self._free[node] -= ranks * slot.millicores
+                self._held[node].update(slot.gpus)
+            yield self.backlog.popleft()[1], slot
 
     def release(self, slot: Slot) -> None:
-        self._free[slot.node] += slot.millicores
+        for node, ranks in slot.ranks.items():
+            self._free[node] += ranks * slot.millicores
+            self._held[node].difference_update(slot.gpus)
+
+    def _span(self, solver: Solver) -> int | None:
+        """The fewest nodes that can hold such a run."""
+        ranks, ranks_per_node = solver.ranks or 1, self._most_cores * 1000 // _millicores(solver)
+        if not ranks_per_node or (solver.gpus and not self._most_gpus):
+            return None
+        nodes = max(math.ceil(ranks / ranks_per_node), math.ceil(solver.gpus / (self._most_gpus or 1)))
+        return nodes if nodes <= min(ranks, len(self._machines)) else None
+
+    def _place(self, solver: Solver) -> Slot | None:
+        nodes, need = self._span(solver) or 1, _millicores(solver)
+        each, extra = divmod(solver.ranks or 1, nodes)
+        gpus = math.ceil(solver.gpus / nodes)
+        roomy = [node for node, free in enumerate(self._free) if free >= (each + bool(extra)) * need]
+        roomy.sort(key=lambda node: -self._free[node])
+        for first in roomy:
+            chosen = tuple(name for name in self._machines[first].gpus if name not in self._held[first])[:gpus]
+            able = (node for node in roomy if {*chosen} <= {*self._machines[node].gpus} - self._held[node])
+            hosts = [node for node, _ in zip(able, range(nodes), strict=False)]
+            if len(chosen) == gpus and len(hosts) == nodes:
+                return Slot({node: each + (place < extra) for place, node in enumerate(sorted(hosts))}, need, chosen)
+        return None

@@ -2,25 +2,54 @@
 
 import contextlib
 import shlex
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 
 from pipeline.campaign.guard import signals_noted
+from pipeline.campaign.ledger import Ledger
+from pipeline.campaign.machine import Machine, has_gpu_device, numbered, survey
 from pipeline.errors import InputError
 from pipeline.experiment.preflight import inspect
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.folder import Folder
 from pipeline.records.freeze import freeze
 from pipeline.records.history import CampaignStatus
-from pipeline.records.job import Job
+from pipeline.records.job import Job, Shape
 from pipeline.report.tables import gather
 from pipeline.study.load import Grid
 
+UNKNOWN = 1024
 
-def require_fit(grid: Grid, cores_per_node: int | None) -> None:
+
+def expected_machines(shape: Shape, here: bool) -> list[Machine]:
+    """The nodes that a job will have, as far as can be told. What cannot is taken to be plenty."""
+    if here:
+        machine = survey(shape.cores_per_node, shape.gpus_per_node, numbered(UNKNOWN if has_gpu_device() else 0))
+        return [machine]
+    gpus = numbered(UNKNOWN if shape.gpus_per_node is None else shape.gpus_per_node)
+    return [Machine("", shape.cores_per_node or UNKNOWN, gpus)] * shape.nodes
+
+
+def require_fit(grid: Grid, machines: list[Machine]) -> None:
     """Refuse a study whose experiments can never be placed."""
-    for point in grid.points:
-        if cores_per_node and (cores := point.study.experiment.cores) > cores_per_node:
-            raise InputError(f"experiment.cores = {cores:g} can never fit: a node has {cores_per_node} usable cores")
+    solvers = (point.study.experiment for point in grid.points)
+    for solver in {(solver.cores, solver.ranks, solver.gpus): solver for solver in solvers}.values():
+        Ledger[None](machines).capacity(solver)
+
+
+def programs(grid: Grid, shape: Shape) -> set[str]:
+    """The programs and launchers that runs will look for outside their own folder."""
+    solvers = [point.study.experiment for point in grid.points]
+    names = {solver.program for solver in solvers if solver.command}
+    names |= {shlex.split(solver.launcher or shape.mpi_launcher)[0] for solver in solvers if solver.ranks}
+    return {name for name in names if "{" not in name and (name.startswith("/") or "/" not in name)}
+
+
+def require_programs(grid: Grid, shape: Shape, found: Callable[[str], object] = shutil.which) -> None:
+    for name in sorted(programs(grid, shape)):
+        if not found(name):
+            hint = f" To run the one beside the study, write ./{name}" if (grid.base / name).is_file() else ""
+            raise InputError(f"experiment.command: there is no program {name} on the job's PATH.{hint}")
 
 
 @contextlib.contextmanager

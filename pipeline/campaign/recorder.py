@@ -1,5 +1,6 @@
 """Putting one campaign's runs on disk, in an order that a crash at any moment cannot spoil."""
 
+import shutil
 from dataclasses import dataclass
 
 from pipeline.campaign.board import Board
@@ -8,6 +9,7 @@ from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.files import write_atomically
 from pipeline.records.journal import Entry, Writer
 from pipeline.records.trace import Trace
+from pipeline.rules import Peers
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Recorder:
         self._board = board
         self._journal = Writer(campaign.journal_path)
         self._traces = Writer(campaign.traces_path)
+        self.peers = Peers(campaign.study.abort)
+        traces = campaign.traces() if self.peers.rules else {}
+        for run in self.history.experiments:
+            if run.status is Status.DONE and run.id in traces:
+                self.peers.add(run.order, traces[run.id])
 
     def plan(self, candidates: list[Candidate]) -> None:
         if self.history.plan(candidates):
@@ -36,7 +43,10 @@ class Recorder:
 
     def record(self, batch: list[Ended]) -> None:
         """Store a new best's output, then the traces, and only then the lines that say the runs are over."""
+        contenders = [self.history.champion, *(ended.run for ended in batch)]
         for ended in batch:
+            if ended.run.status is Status.DONE:
+                self.peers.add(ended.run.order, ended.trace)
             staged = self._campaign.staged_path(ended.run.id)
             if not self.history.beats(ended.run, self.history.champion):
                 if ended.run.has_output and not ended.output_bytes:
@@ -48,3 +58,15 @@ class Recorder:
             self.history.add(ended.run)
         self._traces.append(*(ended.trace for ended in batch if ended.run.status is not Status.INTERRUPTED))
         self._journal.append(*(Entry(ended=ended.run) for ended in batch))
+        if self._campaign.study.experiment.keep_runs == "best":
+            for run in contenders:
+                if run and run is not self.history.champion and run.status is not Status.INTERRUPTED:
+                    self._prune(run)
+
+    def _prune(self, run: Experiment) -> None:
+        """Remove all that a run left but its output."""
+        for path in self._campaign.run_path(run.id).glob("*"):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.name != "output.log":
+                path.unlink()

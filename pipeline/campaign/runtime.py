@@ -19,6 +19,10 @@ def hosts() -> list[str]:
     return [Node(node).hostname for node in System().nodes]
 
 
+def detected_gpus() -> list[Any]:
+    return list(current().gpus or [])
+
+
 def host_of(started: Any) -> str:
     return str(Node(started.h_uid).hostname)
 

@@ -3,16 +3,19 @@
 import os
 import queue
 import threading
+import time
 import traceback
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pipeline.campaign import task
 from pipeline.campaign.board import Address, Board
-from pipeline.campaign.dispatcher import Dispatcher, Request, recipe
+from pipeline.campaign.dispatcher import Dispatcher, Request
+from pipeline.campaign.orders import recipe
 from pipeline.campaign.recorder import Ended, Recorder
 from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, hosts, new_board_dict, new_queue
 from pipeline.campaign.state import State
@@ -22,7 +25,7 @@ from pipeline.experiment.preflight import verify
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Status
 from pipeline.records.folder import Folder
-from pipeline.records.job import Ticket
+from pipeline.records.job import Job
 
 MAX_INTERRUPTIONS = 3
 
@@ -42,16 +45,24 @@ class _Desk:
     interruptions: Counter[str] = field(default_factory=Counter)
 
 
+def _vital(duty: Callable[[], None]) -> None:
+    try:
+        duty()
+    finally:
+        traceback.print_exc()
+        os._exit(1)  # Nothing may run unsupervised. The head notices.
+
+
 class Supervisor:
-    def __init__(self, out: Path, ticket: Ticket) -> None:
+    def __init__(self, out: Path, job: Job) -> None:
         self._folder = Folder(out)
-        self._ticket = ticket
+        self._job = job
         self._desks: dict[str, _Desk] = {}
         self._stopping = False
 
     def open(self, _: Any) -> dict[str, int]:
         """Start the board and Batch, and return each campaign's share of the job's slots."""
-        campaigns = [self._folder.campaigns[name] for name in self._ticket.campaigns]
+        campaigns = [self._folder.campaigns[name] for name in self._job.ticket.campaigns]
         nodes = hosts()
         with ThreadPoolExecutor() as pool:
             messages = pool.submit(new_board_dict)
@@ -60,23 +71,22 @@ class Supervisor:
         # Our tasks store no results, so Batch's DDict, which has a manager on every node, is free for bulk output.
         outputs = batch.results_ddict.serialize()
         address = Address(self._messages.serialize(), outputs, new_queue(None), [new_queue(node) for node in nodes])
+        shape = self._job.ticket.shape
+        first = None if campaigns[0].study.experiment.gpus else recipe(campaigns[0])
         for index in range(len(nodes)):
-            batch.start_on(index, task.serve_node, address, index, recipe(campaigns[0]))
+            batch.start_on(index, task.serve_node, address, index, (shape.cores_per_node, shape.gpus_per_node), first)
         self._board = Board(address)
-        found = dict(self._board.take()[1] for _ in nodes)
-        limit = self._ticket.shape.cores_per_node
-        machines = [
-            replace(found[index], cores=min(found[index].cores, limit or found[index].cores)) for index in sorted(found)
-        ]
-        self._dispatcher = Dispatcher(batch, self._board, machines)
-        threading.Thread(target=self._listen, daemon=True).start()
+        machines = [machine for _, machine in sorted(self._board.take()[1] for _ in nodes)]
+        self._dispatcher = Dispatcher(batch, self._board, machines, shape.mpi_launcher)
+        for duty in (self._dispatcher.listen, self._heed_people):
+            threading.Thread(target=_vital, args=(duty,), daemon=True).start()
         capacity, sharing = self._dispatcher.ledger.capacity, self._folder.manifest.sharing
         return {campaign.id: capacity(campaign.study.experiment) // sharing for campaign in campaigns}
 
     def supervise(self, state: State) -> State:
         """Run the candidates, and return their outcomes once all are in the journal."""
         campaign, candidates = self._folder.campaigns[state["campaign"]], state["candidates"]
-        if not campaign.study.experiment.preload:
+        if not (campaign.study.experiment.function and campaign.study.experiment.preload):
             verify(campaign.frozen.sources, campaign.frozen.base)
         if campaign.id not in self._desks:
             self._desks[campaign.id] = _Desk(campaign, Recorder(campaign, self._board))
@@ -105,18 +115,18 @@ class Supervisor:
         for desk in list(self._desks.values()):
             desk.inbox.put(None)
 
-    def _listen(self) -> None:
-        try:
-            self._dispatcher.listen()
-        finally:
-            traceback.print_exc()
-            os._exit(1)  # Nothing may run unsupervised. The head notices.
+    def _heed_people(self) -> None:
+        while True:
+            time.sleep(0.25)
+            for campaign, experiment in self._job.take_abort_requests():
+                self._dispatcher.abort(campaign, experiment, "manual", "a person stopped it")
 
     def _submit(self, desk: _Desk, candidates: list[Candidate]) -> None:
         if self._stopping:
             raise Stopping("the job ended")
         desk.outstanding += len(candidates)
-        self._dispatcher.submit([Request(desk.campaign, candidate, desk.inbox.put) for candidate in candidates])
+        baselines = {number: desk.recorder.peers.baselines(number) for number in {c.round for c in candidates}}
+        self._dispatcher.submit([Request(desk.campaign, c, baselines[c.round], desk.inbox.put) for c in candidates])
 
     def _record(self, desk: _Desk) -> list[Ended]:
         """Wait for news, and record all runs that have ended."""

@@ -10,7 +10,9 @@ from pathlib import Path
 from pipeline.campaign import workarounds
 from pipeline.campaign.board import Address, Board
 from pipeline.campaign.machine import survey
+from pipeline.campaign.runtime import detected_gpus
 from pipeline.experiment.pool import Pool, Recipe
+from pipeline.experiment.tree import kill_marked
 from pipeline.experiment.wire import Channel, Kind
 
 
@@ -32,14 +34,15 @@ class _Node:
 _node: _Node
 
 
-def serve_node(address: Address, index: int, recipe: Recipe) -> None:
+def serve_node(address: Address, index: int, limits: tuple[int | None, int | None], recipe: Recipe | None) -> None:
     """The first task on each node. It reports what the node has, and then passes on flags for as long as it lives."""
     global _node
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     _node = _Node(address, index)
-    _node.board.post(socket.gethostname(), index, (index, survey()))
-    with contextlib.suppress(EOFError, OSError), _node.pool.keeper(recipe):
-        pass  # The solver is imported while the planner thinks.
+    _node.board.post(socket.gethostname(), index, (index, survey(*limits, detected_gpus())))
+    if recipe:
+        with contextlib.suppress(EOFError, OSError), _node.pool.keeper(recipe):
+            pass  # The solver is imported while the planner thinks.
     while True:
         _node.obey(_node.board.next_flagged(index))
 
@@ -63,6 +66,13 @@ def run_experiment(key: str, recipe: Recipe, order: bytes, staged_path: Path) ->
         message = (Kind.LOST, (str(error) or "the process that watched it ended").encode())
     _node.live.pop(key, None)
     board.post(key, next(numbers), message)
+
+
+def sweep_node(key: str, mark: str) -> None:
+    """Kill what is left here of a run that a launcher started, and say when that is done."""
+    if not kill_marked(mark):
+        raise RuntimeError(f"a process of {key} survives SIGKILL")
+    _node.board.post(key, -1 - _node.index, (Kind.SWEPT, b""))
 
 
 def _write_instead(path: Path, output: bytes) -> None:

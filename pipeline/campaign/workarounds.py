@@ -5,6 +5,7 @@ from it. Nothing is installed or put in the environment, so the user's solver me
 """
 
 import os
+import re
 import sys
 import threading
 import time
@@ -14,8 +15,15 @@ from collections.abc import Mapping
 from queue import Empty
 from typing import Any
 
+from pipeline.campaign.machine import has_gpu_device
+
 _LONGEST_DOZE_S = 0.005
-_GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dri", "/dev/dxg")
+# Dragon's own variables, and those of the job step that started it. An MPI library that found the second kind would
+# try to join that step.
+_NOT_FOR_SOLVERS = re.compile(
+    r"_?DRAGON|DYLD_|PMIX?_(RANK|SIZE|FD|JOBID|NAMESPACE|SERVER|LOCAL|CONTROL|SHARED|DSTORE|HOSTNAME)"
+    r"|PALS_(AP|RANK|LOCAL|NODEID|SPOOL|FD)|SLURM_(STEP|PROCID|LOCALID|GTIDS|SRUN_COMM|LAUNCH_NODE|CPU_BIND|TASK_PID)"
+)
 
 
 class _NoTelemetry:
@@ -87,7 +95,7 @@ def process_main() -> None:
 def script_main(name: str) -> None:
     """Run the console script, so that the scripts which it starts come through here too."""
     dragon._patch_multiprocessing = lambda: None  # None of our processes uses multiprocessing.
-    if not any(map(os.path.exists, _GPU_DEVICES)):
+    if not has_gpu_device():
         node_desc.find_accelerators = lambda: None  # It starts six Python processes, one after another.
     facts.TRANSPORT_AGENT_ALIASES["tcp"] = script_command(facts.PROCNAME_TCP_TA, "--no-tls")
     cli.console_script_args = script_command
@@ -138,7 +146,7 @@ def _guard_backends() -> None:
 
 def solver_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """A Dragon process's environment, without what would make a solver take itself for one."""
-    return {name: value for name, value in environment.items() if not name.startswith(("DRAGON_", "_DRAGON", "DYLD_"))}
+    return {name: value for name, value in environment.items() if not _NOT_FOR_SOLVERS.match(name)}
 
 
 class _ThreadedManager(batch.Manager):  # type: ignore[misc]

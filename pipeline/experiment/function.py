@@ -1,11 +1,13 @@
 """The user's Python function, in a forked child. Only that child runs its body."""
 
+import contextlib
 import faulthandler
 import io
 import json
 import marshal
 import math
 import os
+import pickle
 import random
 import struct
 import sys
@@ -39,35 +41,48 @@ def preload(reference: str, base: Path) -> None:
         _after_fork.append(lambda: random.setstate(seeded))  # Forking reseeds it.
 
 
-def call(order: Order, messages_fd: int, output_fd: int) -> None:
-    """Run the function. Its reports, and then a dict with its result, go to `messages_fd`."""
-    write, dumps, pack, isfinite = os.write, marshal.dumps, _LENGTH.pack, math.isfinite
-
-    def send(message: Any) -> None:
-        data = dumps(message)
-        data = pack(len(data)) + data
-        while data:
-            data = data[write(messages_fd, data) :]
+def solve(order: Order, messages_fd: int, output_fd: int) -> None:
+    """Run the solver. Its reports, and then a dict with its result, go to `messages_fd`."""
 
     def report(step: float, **metrics: float) -> None:
         try:
             number = float(step)
-            if not isfinite(number):
+            if not math.isfinite(number):
                 raise ValueError
             values = {name: float(value) for name, value in metrics.items()}
         except (TypeError, ValueError, OverflowError):
             raise TypeError(f"expected report(step, name=number, ...), got {step!r:.80} and {metrics!r:.200}") from None
-        send((int(number) if number.is_integer() else number, values))
+        _send(messages_fd, (int(number) if number.is_integer() else number, values))
 
+    _call(order.study.experiment.function or "", (dict(order.params), report), order, messages_fd, output_fd)
+
+
+def score(order: Order, messages_fd: int, output_fd: int, spool: IO[bytes]) -> None:
+    """Run a command's score function on its folder and on the batches of reports in `spool`."""
+    trace: list[dict[str, float]] = []
+    with contextlib.suppress(EOFError):
+        while True:
+            trace += ({"step": step, **metrics} for step, metrics in pickle.load(spool))
+    _call(order.study.experiment.score or "", (order.folder, trace), order, messages_fd, output_fd)
+
+
+def _send(fd: int, message: Any) -> None:
+    data = marshal.dumps(message)
+    data = _LENGTH.pack(len(data)) + data
+    while data:
+        data = data[os.write(fd, data) :]
+
+
+def _call(reference: str, arguments: tuple[Any, ...], order: Order, messages_fd: int, output_fd: int) -> None:
     faulthandler.enable()
     for restore in _after_fork:
         restore()
     try:
-        returned = usercode.load(order.study.experiment.function, order.base)(dict(order.params), report)
+        returned = usercode.load(reference, order.base)(*arguments)
     except BaseException as error:
-        send({"error": describe(error)})
+        _send(messages_fd, {"error": describe(error)})
     else:
-        send(_result(returned, order, output_fd))
+        _send(messages_fd, _result(returned, order, output_fd))
     finally:
         sys.stdout.flush()
         sys.stderr.flush()

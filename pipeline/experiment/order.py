@@ -1,10 +1,11 @@
 """What a keeper is asked to run, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pipeline.records.experiment import Status, Verdict
+from pipeline.rules import Baselines
 from pipeline.study.model import Study
 
 
@@ -18,6 +19,10 @@ class Order:
     params: dict[str, Any]
     folder: Path
     staged_path: Path
+    inputs: dict[str, Path] = field(default_factory=dict)
+    baselines: Baselines = field(default_factory=dict)
+    launcher: list[str] = field(default_factory=list)
+    mark: str = ""
 
 
 @dataclass

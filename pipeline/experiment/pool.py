@@ -4,9 +4,11 @@ import contextlib
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.experiment.wire import Channel
@@ -23,11 +25,13 @@ THREAD_VARIABLES = (
 
 
 class Recipe(NamedTuple):
-    """Runs with equal recipes can share a fork server. Libraries read their thread count when they are imported."""
+    """Runs with equal recipes can share a fork server. Libraries read threads and GPUs when they are imported."""
 
     preload: str
     base: str
-    threads: int
+    variables: tuple[tuple[str, str], ...]
+    unset: tuple[str, ...]
+    inputs: tuple[tuple[str, str], ...]  # What the import finds in its working folder.
 
 
 class Pool:
@@ -74,19 +78,23 @@ class Pool:
         return channel
 
     def _start_server(self, recipe: Recipe) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        environment = {name: value for name, value in self._environment.items() if name not in recipe.unset}
         ours, theirs = socket.socketpair()
+        arguments = [str(theirs.fileno()), recipe.preload, recipe.base]
         with theirs:
             server = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-Pm",
-                    "pipeline.experiment.server",
-                    str(theirs.fileno()),
-                    recipe.preload,
-                    recipe.base,
-                ],
-                env={**self._environment, **dict.fromkeys(THREAD_VARIABLES, str(recipe.threads))},
+                [sys.executable, "-Pm", "pipeline.experiment.server", *arguments],
+                cwd=linked(recipe.inputs, Path(tempfile.mkdtemp(prefix="import-", dir="."))) if recipe.inputs else None,
+                env=environment | dict(recipe.variables),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
         return server, ours
+
+
+def linked(files: Iterable[tuple[str, str | Path]], folder: Path) -> Path:
+    """Make the files appear in `folder` under their names."""
+    for name, path in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(path)
+    return folder

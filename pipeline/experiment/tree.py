@@ -5,9 +5,12 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from pathlib import Path
 
 import psutil
+
+MARK = "PIPELINE_RUN"
 
 libc = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
@@ -57,6 +60,27 @@ def kill_descendants(timeout_s: float = 30) -> bool:
         send(descendants(), signal.SIGKILL)
         time.sleep(0.002)
     return True
+
+
+def kill_marked(mark: str, timeout_s: float = 30) -> bool:
+    """Kill every process whose environment has MARK set to `mark`. False if one outlasts the timeout."""
+    deadline = time.monotonic() + timeout_s
+    while marked := [process for process in map(_marked_with(mark), psutil.pids()) if process]:
+        if time.monotonic() > deadline:
+            return False
+        send(marked, signal.SIGKILL)
+        time.sleep(0.005)
+    return True
+
+
+def _marked_with(mark: str) -> Callable[[int], psutil.Process | None]:
+    def find(pid: int) -> psutil.Process | None:
+        with contextlib.suppress(OSError, psutil.Error):
+            if f"{MARK}={mark}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes():
+                return psutil.Process(pid)
+        return None
+
+    return find
 
 
 def describe_exit(code: int) -> str:

@@ -16,7 +16,8 @@ class Kind(IntEnum):
     REPORTS = 3
     OUTPUT = 4
     OUTCOME = 5
-    LOST = 6  # Made by the task when the keeper has died. The payload is text.
+    SWEPT = 6  # From a node on which none of a run's processes is left.
+    LOST = 7  # Made by the task when the keeper has died. The payload is text.
 
 
 class Channel:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
+
 from pipeline.records.experiment import Status
 from pipeline.records.files import Record
 from pipeline.records.history import CampaignStatus, History
@@ -12,14 +14,22 @@ from pipeline.study.base import Value
 from pipeline.study.model import Study
 
 
+class Sources(Record):
+    """The user's files that a campaign depends on, with their hashes."""
+
+    checked: dict[str, str] = {}  # Used where they are. The paths are relative to the study.
+    copied: dict[str, str] = {}  # By their name in a run's folder. The copies are in `inputs/`, named by hash.
+    origins: dict[str, Path] = Field({}, exclude=True)  # Where to copy each hash from.
+
+
 class Frozen(Record):
-    """A campaign as it was submitted. `sources` maps the user's files, relative to `base`, to their hashes."""
+    """A campaign as it was submitted."""
 
     id: str
     settings: dict[str, Value]
     study: Study
     base: Path
-    sources: dict[str, str]
+    sources: Sources
 
 
 class Champion(Record):
@@ -86,6 +96,11 @@ class Campaign:
     @property
     def output_path(self) -> Path:
         return self.path / "champion.npz"
+
+    @property
+    def inputs(self) -> dict[str, Path]:
+        """The frozen copies of the files that each run gets, by their name in its folder."""
+        return {name: self.path.parents[1] / "inputs" / copy for name, copy in self.frozen.sources.copied.items()}
 
     def run_path(self, experiment: str) -> Path:
         return self.path / "runs" / experiment

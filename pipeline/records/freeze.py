@@ -2,21 +2,21 @@
 
 import hashlib
 import itertools
-import os
 import re
+import shutil
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.records.campaign import Campaign, Frozen
+from pipeline.records.campaign import Campaign, Frozen, Sources
+from pipeline.records.files import replacing
 from pipeline.records.folder import Folder, Manifest
 from pipeline.records.history import CampaignStatus
 from pipeline.study.base import shown
 from pipeline.study.load import Grid, Point, flatten
 
 
-def freeze(folder: Folder, grid: Grid, sources: list[dict[str, str]], sharing: int) -> list[Campaign]:
+def freeze(folder: Folder, grid: Grid, sources: list[Sources], sharing: int) -> list[Campaign]:
     """Store the grid's campaigns, each with the hashes of its `sources`, and return them ready to run.
 
     A campaign that the folder holds keeps its id and its results. One that its solver or study made fail starts
@@ -51,8 +51,10 @@ def freeze(folder: Folder, grid: Grid, sources: list[dict[str, str]], sharing: i
     campaigns = list(({**current, **kept, **current}).values())
     for frozen in campaigns:
         frozen.settings = {key: _setting(frozen, key) for key in swept}
+    _copy_inputs(sources, folder)
     for campaign in void:
-        if current.get(campaign.id) != campaign.frozen or campaign.history().conclusion()[0] is CampaignStatus.FAILED:
+        same = campaign.id in current and current[campaign.id].model_dump() == campaign.frozen.model_dump()
+        if not same or campaign.history().conclusion()[0] is CampaignStatus.FAILED:
             _set_aside(campaign, folder)
     folder.store(Manifest(name=grid.name, sharing=old.sharing if old and kept else sharing, campaigns=campaigns))
     return [folder.campaigns[name] for name in current]
@@ -92,22 +94,33 @@ def _setting(frozen: Frozen, key: str) -> Any:
 
 def _require_comparable(old: Frozen, new: Frozen, swept: list[str], folder: Folder) -> None:
     before, after = _flat(old), _flat(new)
-    free = [*swept, *(f"campaign.{key}" for key in new.study.campaign.limits)]
+    free = [*swept, "experiment.keep_runs", *(f"campaign.{key}" for key in new.study.campaign.limits)]
     changes = [
         f"{key} was {shown(before.get(key))} and is now {shown(after.get(key))}"
         for key in before | after
         if before.get(key) != after.get(key) and not _under(key, free)
     ]
-    changes += [
-        f"the file {os.path.normpath(Path(new.base, name))} has changed"
-        for name, content in new.sources.items()
-        if old.sources.get(name, content) != content
-    ]
+    if old.study.experiment.files == new.study.experiment.files:
+        changes += [f"the file {name} is new or gone" for name in old.sources.copied.keys() ^ new.sources.copied.keys()]
+        changes += _changed_files(old.sources.copied, new.sources.copied)
+    changes += _changed_files(old.sources.checked, new.sources.checked)
     if changes:
         raise InputError(
             f"{folder.path} holds results that cannot be compared with this study: {'; '.join(changes)}. "
             "Undo that to resume, or give another --out."
         )
+
+
+def _changed_files(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [f"the file {name} has changed" for name, content in new.items() if old.get(name, content) != content]
+
+
+def _copy_inputs(sources: list[Sources], folder: Folder) -> None:
+    for content, origin in {key: path for item in sources for key, path in item.origins.items()}.items():
+        if not (copy := folder.path / "inputs" / content).exists():
+            with origin.open("rb") as original, replacing(copy) as file:
+                shutil.copyfileobj(original, file)
+        shutil.copymode(origin, copy)
 
 
 def _new_id(point: Point, taken: set[str]) -> str:

@@ -1,13 +1,15 @@
 """One job's folder: what it was asked to do, and how it ended."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
 from pipeline.errors import InputError
-from pipeline.records.files import Record, last_lines
+from pipeline.records.files import Record, last_lines, write_atomically
 from pipeline.records.lease import Lease
+from pipeline.study.solver import MPIRUN
 
 
 class Shape(Record):
@@ -18,6 +20,7 @@ class Shape(Record):
     cores_per_node: int | None = None
     gpus_per_node: int | None = None
     walltime_s: int | None = None
+    mpi_launcher: str = MPIRUN
     dragon_options: list[str] = []
 
     def require_nodes(self, found: int, finder: str) -> None:
@@ -99,6 +102,15 @@ class Job:
     def close(self) -> None:
         self.ticket.closed = True
         self.save()
+
+    def request_abort(self, campaign: str, experiment: str) -> None:
+        write_atomically(self.path / "aborts" / f"{campaign}@{experiment}", "")
+
+    def take_abort_requests(self) -> Iterator[tuple[str, str]]:
+        for path in self.path.glob("aborts/*@*"):
+            campaign, experiment = path.name.split("@")
+            yield campaign, experiment
+            path.unlink()
 
     def request_stop(self, cause: Cause = Cause.STOPPED) -> None:
         """Ask the job to save and end. A file reaches it on any node, and also if it starts later."""

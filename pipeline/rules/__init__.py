@@ -1,5 +1,6 @@
 """Abort rules: a trace in, a verdict out."""
 
+from pipeline.rules.medians import Baselines, Peers
 from pipeline.rules.watch import Watch
 
-__all__ = ["Watch"]
+__all__ = ["Baselines", "Peers", "Watch"]

@@ -1,27 +1,83 @@
 """A study's `[abort]` table."""
 
 import math
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from pipeline.study.base import Model, Number
+from pipeline.study.base import Count, Model, NotNegative, Number, Positive, Reference, Regex
+
+ON_A_METRIC = ("above", "below", "growth", "drift", "stall", "median")
+KINDS = (*ON_A_METRIC, "silence_s", "text", "function")
+
+
+class Rule(Model):
+    """One `[abort.rules.NAME]` table. Exactly one of KINDS is set, or both bounds."""
+
+    metric: str | None = None
+    above: Number | None = None
+    below: Number | None = None
+    growth: Annotated[Number, Field(gt=1)] | None = None
+    drift: Annotated[Number, Field(gt=0)] | None = None
+    stall: Annotated[Number, Field(gt=0)] | None = None
+    median: Count | None = None
+    silence_s: Positive | None = None
+    text: Regex | None = None
+    function: Reference | None = None
+    goal: Literal["maximize", "minimize"] = "minimize"
+    min_change: NotNegative = 1e-3
+    absolute: bool = False
+    warmup: Number = -math.inf
+    patience: Count | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        given = [kind for kind in KINDS if getattr(self, kind) is not None]
+        if len(given) != 1 and given != ["above", "below"]:
+            raise ValueError(f"has {' and '.join(given) or 'no test'}; expected one of {', '.join(KINDS)}")
+        if given[0] in ON_A_METRIC and not self.metric:
+            raise ValueError(f'{given[0]} needs the name of what to watch, as in metric = "residual"')
+        if self.above is not None and self.below is not None and self.below >= self.above:
+            raise ValueError(
+                f"below = {self.below}, above = {self.above} would abort every run; expected below < above"
+            )
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
 
 class Abort(Model):
-    """When a running experiment is stopped."""
+    """When a running experiment is stopped. `metric`, `threshold`, `warmup` and `patience` are a rule's short form."""
 
     metric: str | None = None
     threshold: Number = math.inf
+    warmup: Number = -math.inf
+    patience: Count = 1
+    rules: dict[str, Rule] = {}
     allow_nonfinite: list[str] = []
 
     @model_validator(mode="after")
-    def _threshold_has_metric(self) -> Self:
+    def _short_form_is_whole(self) -> Self:
         if self.metric is None and self.threshold != math.inf:
             raise ValueError(f'threshold = {self.threshold} needs the name of what to watch, as in metric = "residual"')
+        if self.metric is None and (self.warmup != -math.inf or self.patience != 1):
+            raise ValueError("warmup and patience here belong to metric and threshold; give each rule its own")
+        if self.metric and "threshold" in self.rules:
+            raise ValueError("rules.threshold is the name of the short form's rule; call this one something else")
         return self
+
+    @property
+    def all_rules(self) -> dict[str, Rule]:
+        """By name, the short form first and then the others in order of name."""
+        rules = dict(sorted(self.rules.items()))
+        if self.metric is None:
+            return rules
+        short = Rule(metric=self.metric, above=self.threshold, warmup=self.warmup, patience=self.patience)
+        return {"threshold": short, **rules}
 
     @property
     def watched(self) -> set[str]:
         """The metrics that experiments must report."""
-        return {self.metric} if self.metric else set()
+        return set(filter(None, [self.metric, *(rule.metric for rule in self.rules.values())]))

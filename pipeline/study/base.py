@@ -3,10 +3,20 @@
 import difflib
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
 
 from pipeline.errors import InputError
 
@@ -42,9 +52,28 @@ def _encode(value: Any) -> Any:
     return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _reference(text: str) -> str:
+    if not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", text):
+        raise ValueError('expected "file.py:name" or "package.module:name"')
+    return text
+
+
+def _regex(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"expected a regular expression: {error}") from None
+    if "\b" in text:
+        raise ValueError("TOML reads \\b between double quotes as a backspace; write the pattern between single quotes")
+    return text
+
+
+Reference = Annotated[str, AfterValidator(_reference)]
+Regex = Annotated[str, AfterValidator(_regex)]
 Number = Annotated[float, BeforeValidator(_number)]
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+NotNegative = Annotated[Finite, Field(ge=0)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
 # A user's value of any type. Strict JSON has no infinity, and the text "inf" must stay text, hence the tag.

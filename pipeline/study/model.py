@@ -1,46 +1,16 @@
 """The settings of one campaign: a study file with one point of its sweep applied."""
 
-import math
-import re
-from typing import Annotated, Literal, Self
+from typing import Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pipeline.study.abort import Abort
-from pipeline.study.base import Count, Finite, Model, Positive, Whole, unknown
+from pipeline.study.base import Count, Finite, Model, NotNegative, Whole, unknown
 from pipeline.study.parameters import Parameter
+from pipeline.study.solver import Solver
 
 MAX_EXPERIMENTS = 1_000_000
 PLANNERS = ("gaussian", "random")
-
-
-def _reference(text: str) -> str:
-    if not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", text):
-        raise ValueError('expected "file.py:name" or "package.module:name"')
-    return text
-
-
-Reference = Annotated[str, AfterValidator(_reference)]
-
-
-class Solver(Model):
-    """The `[experiment]` table: what one experiment runs, and on how much of the machine."""
-
-    function: Reference
-    goal: Literal["maximize", "minimize"] = "maximize"
-    cores: Annotated[Positive, Field(ge=0.001)] = 1.0
-    timeout_s: Positive | None = None
-    grace_s: Annotated[Finite, Field(ge=0)] = 2.0
-    preload: bool = True
-
-    @property
-    def threads(self) -> int:
-        return max(1, math.floor(self.cores))
-
-    @property
-    def sign(self) -> int:
-        """What to multiply a score by so that larger is better."""
-        return 1 if self.goal == "maximize" else -1
 
 
 class Search(Model):
@@ -51,7 +21,7 @@ class Search(Model):
     rounds: Count = 10
     seed: Whole = 0
     target: Finite | None = None
-    tolerance: Annotated[Finite, Field(ge=0)] | None = None
+    tolerance: NotNegative | None = None
 
     @field_validator("planner")
     @classmethod
@@ -88,6 +58,23 @@ class Study(Model):
         if not parameters:
             raise ValueError("expected at least one, such as rate = {low = 0.1, high = 1}")
         return parameters
+
+    @model_validator(mode="after")
+    def _watched_metrics_can_be_read(self) -> Self:
+        solver = self.experiment
+        for name in sorted(self.abort.watched - solver.pattern_names if solver.command else ()):
+            raise ValueError(f"abort: no pattern reads it: {unknown('metric', name, sorted(solver.pattern_names))}")
+        return self
+
+    @property
+    def user_code(self) -> dict[str, tuple[str, str]]:
+        """By setting, each Python callable that the study names, and the arguments that it is called with."""
+        named = {
+            "experiment.function": (self.experiment.function, "params, report"),
+            "experiment.score": (self.experiment.score, "folder, trace"),
+            **{f"abort.rules.{name}.function": (rule.function, "trace") for name, rule in self.abort.rules.items()},
+        }
+        return {setting: (reference, arguments) for setting, (reference, arguments) in named.items() if reference}
 
     @property
     def free(self) -> dict[str, Parameter]:

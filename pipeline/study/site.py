@@ -14,6 +14,7 @@ from pydantic import AfterValidator, ValidationError, ValidationInfo, field_vali
 from pipeline.errors import InputError
 from pipeline.study.base import Count, Model, Positive, Whole, explain, unknown, validate
 from pipeline.study.load import SHIPPED
+from pipeline.study.solver import MPIRUN, Launcher
 
 
 def seconds(walltime: str) -> int:
@@ -68,6 +69,7 @@ class Site(Model):
     max_jobs: Count = 20
     max_continuations: Whole = 10
     poll_s: Positive = 30.0
+    mpi_launcher: Launcher = MPIRUN
     dragon_options: list[str] = []
 
     @field_validator("walltime")

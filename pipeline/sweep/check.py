@@ -1,8 +1,6 @@
 """`check`: trying, from the login node, what a sweep on a site will need."""
 
-import os
 import shlex
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -18,9 +16,9 @@ from pipeline.report.terminal import say
 from pipeline.study.load import Grid
 from pipeline.study.site import Site
 from pipeline.sweep.preview import example_job
-from pipeline.sweep.scheduler import QUERY_TIMEOUT_S, call
-from pipeline.sweep.submit import build_provider, render, require_plain_path
-from pipeline.sweep.workflow import cores_per_node, require_commands
+from pipeline.sweep.scheduler import call
+from pipeline.sweep.submit import as_in_job, render, require_plain_path
+from pipeline.sweep.workflow import machines_of, require_commands, require_job_programs
 
 _IMPORTS = "import pipeline.campaign.workarounds, langgraph.graph"
 
@@ -29,7 +27,8 @@ def check(site: Site, grid: Grid, folder: Folder) -> bool:
     """Print a line for each check, with how to mend each failure. True if all pass. Nothing is submitted."""
     checks: dict[str, Callable[[], object]] = {
         "the study's solver can be loaded": lambda: inspect(grid),
-        "an experiment fits a node": lambda: require_fit(grid, cores_per_node(site)),
+        "an experiment fits the job": lambda: require_fit(grid, machines_of(site)),
+        "the study's programs are on the job's PATH": lambda: require_job_programs(site, grid),
         "the output folder can be written": lambda: _writable(site, folder),
         "the job's environment can start Dragon": lambda: _environment(site),
     }
@@ -63,22 +62,10 @@ def _writable(site: Site, folder: Folder) -> None:
 
 
 def _environment(site: Site) -> None:
-    """Run the site's set-up as a job would. PBS gives a job none of the submitter's variables."""
-    setup = build_provider(site).worker_init
     strict = """trap 'echo "failed: $BASH_COMMAND" >&2; exit 1' ERR"""
-    script = "\n".join([strict, setup, shlex.join([sys.executable, "-Pc", _IMPORTS])])
-    clean = {name: os.environ[name] for name in ("HOME", "USER", "LOGNAME") if name in os.environ}
-    shell, environment = (["bash", "-lc"], clean) if site.scheduler == "pbs" else (["bash", "-c"], None)
-    try:
-        done = subprocess.run(
-            [*shell, script], env=environment, capture_output=True, errors="replace", timeout=QUERY_TIMEOUT_S
-        )
-    except subprocess.TimeoutExpired:
-        raise InputError(f"worker_init took more than {QUERY_TIMEOUT_S} s. Mend it in the site file.") from None
-    if done.returncode:
-        raise InputError(
-            f"{done.stderr.strip()[-1500:]}\nMend worker_init in the site file, or install into {sys.prefix}."
-        )
+    code, _, words = as_in_job(site, shlex.join([sys.executable, "-Pc", _IMPORTS]), before=strict)
+    if code:
+        raise InputError(f"{words.strip()[-1500:]}\nMend worker_init in the site file, or install into {sys.prefix}.")
 
 
 def _scheduler(site: Site, folder: Folder) -> None:

@@ -17,6 +17,7 @@ def shape_of(site: Site) -> Shape:
         cores_per_node=site.cores_per_node,
         gpus_per_node=site.gpus_per_node,
         walltime_s=None if site.scheduler == "local" else seconds(site.walltime),
+        mpi_launcher=site.mpi_launcher,
         dragon_options=site.dragon_options,
     )
 

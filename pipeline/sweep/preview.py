@@ -2,6 +2,7 @@
 
 from pipeline.campaign.agents import round_size
 from pipeline.campaign.ledger import Ledger
+from pipeline.campaign.machine import Machine
 from pipeline.experiment.preflight import inspect
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job, Ticket
@@ -9,7 +10,7 @@ from pipeline.study.load import Grid, Point
 from pipeline.study.site import Site, seconds
 from pipeline.sweep.group import shape_of
 from pipeline.sweep.submit import render
-from pipeline.sweep.workflow import cores_per_node, packed, per_job, require_submittable
+from pipeline.sweep.workflow import machines_of, packed, per_job, require_submittable
 
 
 def example_job(site: Site, folder: Folder, number: int = 1) -> Job:
@@ -33,19 +34,21 @@ def preview(site: Site, grid: Grid, folder: Folder) -> None:
             f"at most {hours * (1 + site.max_continuations):.6g} node-hours if each is continued "
             f"max_continuations = {site.max_continuations} times."
         )
-    if not (cores := cores_per_node(site)):
+    if site.scheduler != "local" and not site.cores_per_node:
         print("Cores: the share that the study can use is unknown, because the site file sets no cores_per_node.")
         return
-    share = sum(_busy_share(pack, [cores] * site.nodes, len(packs[0])) for pack in packs) / len(packs)
+    machines = machines_of(site)
+    cores = sum(machine.cores for machine in machines)
+    share = sum(_busy_cores(pack, machines, len(packs[0])) for pack in packs) / len(packs) / cores
     advice = " Raise campaign.candidates or --campaigns-per-job to use more." if share < 0.5 else ""
-    print(f"Cores: the study can use {100 * share:.3g}% of each job's {cores * site.nodes} cores.{advice}")
+    print(f"Cores: the study can use {100 * share:.3g}% of each job's {cores} cores.{advice}")
 
 
-def _busy_share(pack: list[Point], cores: list[int], sharing: int) -> float:
+def _busy_cores(pack: list[Point], machines: list[Machine], sharing: int) -> float:
     wanted = most = 0.0
     for point in pack:
         solver = point.study.experiment
-        capacity = Ledger[None](cores).capacity(solver)
-        wanted += round_size(point.study, capacity // sharing) * solver.cores
-        most = max(most, capacity * solver.cores)
-    return min(wanted, most) / sum(cores)
+        capacity = Ledger[None](machines).capacity(solver)
+        wanted += round_size(point.study, capacity // sharing) * solver.total_cores
+        most = max(most, capacity * solver.total_cores)
+    return min(wanted, most)

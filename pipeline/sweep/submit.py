@@ -1,5 +1,6 @@
 """Writing and submitting one job's script through the site's own Parsl provider."""
 
+import os
 import re
 import shlex
 import sys
@@ -83,6 +84,13 @@ def require_plain_path(site: Site, out: Path) -> None:
             f"--out {str(out)!r}: the path has {odd[0]!r} in it, which cannot stand in a scheduler directive. "
             "On a cluster, give an --out whose full path has only letters, digits and / . _ + @ = -"
         )
+
+
+def as_in_job(site: Site, command: str, before: str = "") -> tuple[int, str, str]:
+    """Run a shell command here, after the site's set-up. PBS gives a job none of the submitter's variables."""
+    script = "\n".join([before, build_provider(site).worker_init, command])
+    kept = [f"{name}={os.environ[name]}" for name in ("HOME", "USER", "LOGNAME") if name in os.environ]
+    return call(["env", "-i", *kept, "bash", "-lc", script] if site.scheduler == "pbs" else ["bash", "-c", script])
 
 
 def _command(job: Job) -> str:

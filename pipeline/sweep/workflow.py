@@ -9,8 +9,8 @@ from typing import TypeVar
 import parsl
 from parsl.executors import ThreadPoolExecutor
 
-from pipeline.campaign.machine import usable_cores
-from pipeline.campaign.prepare import conclude, driving, require_fit
+from pipeline.campaign.machine import Machine
+from pipeline.campaign.prepare import conclude, driving, expected_machines, require_fit, require_programs
 from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.folder import Folder
@@ -20,17 +20,14 @@ from pipeline.report.terminal import say, show_results
 from pipeline.study.load import Grid
 from pipeline.study.site import Site
 from pipeline.sweep.executor import JobExecutor, Unfinished
-from pipeline.sweep.group import Group
-from pipeline.sweep.submit import SCHEDULERS, build_provider, require_plain_path
+from pipeline.sweep.group import Group, shape_of
+from pipeline.sweep.submit import SCHEDULERS, as_in_job, build_provider, require_plain_path
 
 T = TypeVar("T")
 
 
-def cores_per_node(site: Site) -> int | None:
-    """The cores that a job will have on each node, if that is known here."""
-    if site.scheduler == "local":
-        return min(usable_cores(), site.cores_per_node or usable_cores())
-    return site.cores_per_node
+def machines_of(site: Site) -> list[Machine]:
+    return expected_machines(shape_of(site), site.scheduler == "local")
 
 
 def per_job(site: Site, grid: Grid) -> int:
@@ -47,7 +44,7 @@ def require_submittable(site: Site, grid: Grid, folder: Folder) -> None:
     site.jobs_in_flight()
     build_provider(site)
     require_plain_path(site, folder.path)
-    require_fit(grid, cores_per_node(site))
+    require_fit(grid, machines_of(site))
 
 
 def require_commands(site: Site) -> None:
@@ -56,6 +53,11 @@ def require_commands(site: Site) -> None:
             f"site {site.name} needs {', '.join(missing)}, which is not on PATH. "
             "Run this on the cluster's login node, or add --dry-run to see the job scripts."
         )
+
+
+def require_job_programs(site: Site, grid: Grid) -> None:
+    """Look for the study's programs as a job would, after the site's set-up."""
+    require_programs(grid, shape_of(site), lambda name: as_in_job(site, f"command -v {shlex.quote(name)}")[0] == 0)
 
 
 def run_sweep(
@@ -67,6 +69,7 @@ def run_sweep(
     """
     require_submittable(site, grid, folder)
     require_commands(site)
+    require_job_programs(site, grid)
     with driving(folder, grid, per_job(site, grid), site.scheduler, received) as campaigns:
         accepted()
         executor = JobExecutor(site, lambda: bool(received) or folder.cancel_mark.exists())

@@ -1,0 +1,74 @@
+"""Turning a candidate and the slot that it got into what a node needs to run it."""
+
+import secrets
+import shlex
+from collections.abc import Sequence
+
+from pipeline.campaign.ledger import Slot
+from pipeline.campaign.machine import GPU_MASKS, Machine
+from pipeline.experiment.order import Order
+from pipeline.experiment.pool import THREAD_VARIABLES, Recipe
+from pipeline.experiment.tree import MARK
+from pipeline.records.campaign import Campaign
+from pipeline.records.experiment import Candidate
+from pipeline.rules import Baselines
+from pipeline.study.solver import Solver, fill
+
+
+def recipe(campaign: Campaign, machine: Machine | None = None, gpus: Sequence[str] = ()) -> Recipe:
+    solver = campaign.study.experiment
+    variables = dict.fromkeys(THREAD_VARIABLES, str(solver.threads))
+    if machine and gpus:
+        variables[machine.mask] = ",".join(gpus)
+    return Recipe(
+        preload=(solver.function or solver.score or "") if solver.preload else "",
+        base=str(campaign.frozen.base),
+        variables=tuple(variables.items()),
+        unset=GPU_MASKS if gpus else (),
+        inputs=tuple((name, str(path)) for name, path in campaign.inputs.items()) if solver.function else (),
+    )
+
+
+def order_for(
+    key: str,
+    campaign: Campaign,
+    candidate: Candidate,
+    baselines: Baselines,
+    slot: Slot,
+    machines: Sequence[Machine],
+    site_launcher: str,
+) -> tuple[Recipe, Order]:
+    how = recipe(campaign, machines[slot.node], slot.gpus)
+    launcher = _launcher(campaign.study.experiment, slot, machines, site_launcher)
+    mark = secrets.token_hex(8)
+    if launcher:
+        # Set on the far side of the launcher, which may drop variables or set its own.
+        unset = [word for name in how.unset for word in ("-u", name)]
+        launcher += ["env", *unset, *(f"{name}={value}" for name, value in (*how.variables, (MARK, mark)))]
+    return how, Order(
+        key=key,
+        study=campaign.study,
+        base=campaign.frozen.base,
+        params=candidate.params,
+        folder=campaign.run_path(candidate.id),
+        staged_path=campaign.staged_path(candidate.id),
+        inputs=campaign.inputs,
+        baselines=baselines,
+        launcher=launcher,
+        mark=mark,
+    )
+
+
+def _launcher(solver: Solver, slot: Slot, machines: Sequence[Machine], site_launcher: str) -> list[str]:
+    if not solver.ranks:
+        return []
+    hosts = {machines[node].host: ranks for node, ranks in slot.ranks.items()}
+    values = {
+        "ranks": solver.ranks,
+        "nodes": len(hosts),
+        "ranks_per_node": max(hosts.values()),
+        "cores": solver.threads,
+        "hosts": ",".join(hosts),
+        "host_slots": ",".join(f"{host}:{ranks}" for host, ranks in hosts.items()),
+    }
+    return [fill(word, values) for word in shlex.split(solver.launcher or site_launcher)]

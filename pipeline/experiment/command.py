@@ -1,0 +1,117 @@
+"""An unmodified program: its folder, its command line, and the log file that it writes."""
+
+import os
+import shlex
+import shutil
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from pipeline.experiment.order import Order
+from pipeline.experiment.tree import MARK
+from pipeline.records.files import last_lines
+from pipeline.study.solver import fill
+
+TEMPLATE = ".template"
+_DEFAULTS = {
+    "PYTHONUNBUFFERED": "1",
+    "GFORTRAN_UNBUFFERED_PRECONNECTED": "y",
+    # Open MPI 4 and 5 would bind every run's ranks to the same first cores, and limit their number.
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    # Dragon's own step holds the job's CPUs, so without this another step would wait for ever.
+    "SLURM_OVERLAP": "1",
+}
+
+
+def prepare_folder(order: Order) -> None:
+    """Make the run's folder afresh, with its inputs copied in and its templates filled."""
+    shutil.rmtree(order.folder, ignore_errors=True)
+    order.folder.mkdir(parents=True)
+    # Templates come last, so that one replaces an old copy of the file that it makes.
+    for name, source in sorted(order.inputs.items(), key=lambda item: item[0].endswith(TEMPLATE)):
+        target = order.folder / name.removesuffix(TEMPLATE)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(TEMPLATE):
+            target.write_bytes(fill(read_template(source), order.params).encode(errors="surrogateescape"))
+        else:
+            shutil.copyfile(source, target)
+        target.chmod(source.stat().st_mode | 0o200)
+    if log := order.study.experiment.log:
+        (order.folder / fill(log, order.params)).unlink(missing_ok=True)  # An old log may have come with the inputs.
+
+
+def read_template(path: Path) -> str:
+    """Every byte and line ending survives, in whatever encoding the deck is."""
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
+def arguments(order: Order) -> list[str]:
+    solver = order.study.experiment
+    program = [fill(word, order.params) for word in shlex.split(solver.command or "")]
+    # A terminal makes most programs flush each line. stdbuf does the same behind a pipe, a redirection or a launcher.
+    return [*order.launcher, "stdbuf", "-oL", *program]
+
+
+def execute(order: Order) -> NoReturn:
+    """Become the program."""
+    solver = order.study.experiment
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited.
+        signal.signal(number, signal.SIG_DFL)
+    if solver.stdin:
+        os.dup2(os.open(fill(solver.stdin, order.params), os.O_RDONLY), 0)
+    unbuffered_files = {"GFORTRAN_UNBUFFERED_ALL": "y"} if solver.log else {}
+    environment = {**_DEFAULTS, **unbuffered_files, **os.environ, "TERM": "dumb", "PWD": os.getcwd(), MARK: order.mark}
+    words = arguments(order)
+    try:
+        os.execvpe(words[0], words, environment)
+    except OSError as error:
+        os.write(2, f"cannot start {words[0]}: {error.strerror}\n".encode())
+        os._exit(127)
+
+
+class Tail:
+    """Follows a file that may not exist yet, and may be truncated or replaced."""
+
+    def __init__(self, path: Path, consume: Callable[[bytes], None]) -> None:
+        self._path = path
+        self._consume = consume
+        self._fd: int | None = None
+        self._position = 0
+        self._last = b""
+
+    def read(self) -> bool:
+        """Pass on the next piece. False if there is none."""
+        if self._fd is None:
+            if not self._path.is_file():
+                return False
+            self._fd, self._position, self._last = os.open(self._path, os.O_RDONLY), 0, b""
+        # Read the last bytes again: if they have changed, the file was rewritten, however long it is now.
+        data = os.pread(self._fd, 1 << 16, self._position - len(self._last))
+        rewritten, new = not data.startswith(self._last), data[len(self._last) :]
+        if new and not rewritten:
+            self._position, self._last = self._position + len(new), data[-256:]
+            self._consume(new)
+        elif rewritten or self._replaced(self._fd):
+            self.close()
+            self._consume(b"\n")
+        else:
+            return False
+        return True
+
+    def last_lines(self) -> str:
+        return last_lines(self._path)
+
+    def _replaced(self, fd: int) -> bool:
+        try:
+            return not os.path.samestat(self._path.stat(), os.fstat(fd))
+        except FileNotFoundError:
+            return False
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None

@@ -1,0 +1,48 @@
+"""Numbers as solvers print them."""
+
+import math
+import re
+
+# Fortran drops the letter from an exponent of three digits, and fills a field that overflows with stars.
+_NUMBER = re.compile(
+    r"""(?P<sign>[+\-\N{MINUS SIGN}]?)(?:
+        (?P<nan>[sq]?nan[sq]?(?![a-z])(?:\(\w*\))?|1\.\#[qs]?(?:nan|ind)\d*)
+      | (?P<infinite>inf(?:inity)?(?![a-z])|1\.\#inf\d*|\*{2,})
+      | (?P<grouped>\d{1,3}(?:,\d{3})+\.\d+|\d{1,3}(?:,\d{3}){2,})
+      | (?P<digits>\d*\.\d+|\d+\.)(?P<bare>[+-]\d{3})(?![\d.])
+      | (?P<mantissa>\d*\.\d+|\d+\.?)(?:[edq](?P<exponent>[+\-\N{MINUS SIGN}]?\d+))?
+    )""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_MAY_GO_ON = frozenset("0123456789.,+-#eEdDqQ")
+_MORE_DIGITS = re.compile(r"[.,:_+\-/x]?\d", re.ASCII)
+
+
+def parse(text: str) -> float | None:
+    """The number that `text` is, with any brackets, comma or unit around it. None if it is none, or is ambiguous."""
+    try:
+        return float(text)
+    except ValueError:
+        text = text.strip().lstrip("([{\"'=\N{REPLACEMENT CHARACTER}")
+    found = _NUMBER.match(text)
+    return _value(found) if found and not _MORE_DIGITS.match(text, found.end()) else None
+
+
+def captured(match: re.Match[str], name: str) -> float | None:
+    """The number that a pattern's group begins. Where the group stops short, as in `1.0` of `1.0+100`, all of it."""
+    line, (start, end) = match.string, match.span(name)
+    if end < len(line) and line[end] in _MAY_GO_ON:
+        whole = _NUMBER.match(line, end - len(line[start:end].lstrip()))
+        # In fixed-width columns the next digits are another group's.
+        if whole and whole.end() > end and not any(end <= first < whole.end() for first, _ in match.regs[1:]):
+            return _value(whole)
+    return parse(line[start:end])
+
+
+def _value(found: re.Match[str]) -> float:
+    if found["nan"]:
+        return math.nan
+    digits = found["digits"] or found["mantissa"] or (found["grouped"] or "").replace(",", "")
+    exponent = (found["bare"] or found["exponent"] or "0").replace("\N{MINUS SIGN}", "-")
+    size = math.inf if found["infinite"] else float(f"{digits}e{exponent}")
+    return size if found["sign"] in "+" else -size

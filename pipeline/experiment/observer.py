@@ -1,0 +1,133 @@
+"""Reading one run: lines become reports, and reports are judged. The same code reads a live run and an old log."""
+
+import functools
+import math
+import re
+import signal
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import PipelineError
+from pipeline.experiment import numbers
+from pipeline.records.experiment import Verdict
+from pipeline.rules import Baselines, Watch
+from pipeline.study import usercode
+from pipeline.study.model import Study
+
+RULE_TIMEOUT_S = 60
+
+
+class RuleError(PipelineError):
+    """The user's own rule failed, which is no fault of the run."""
+
+
+class Observer:
+    """Passes each report to `sink`, up to and including the one that earns a verdict."""
+
+    def __init__(
+        self, study: Study, base: Path, baselines: Baselines, sink: Callable[[float, dict[str, float]], None]
+    ) -> None:
+        functions = {
+            name: functools.partial(_ask, rule.function, base)
+            for name, rule in study.abort.all_rules.items()
+            if rule.function
+        }
+        self.watch = Watch(study.abort, baselines, functions)
+        self.verdict: Verdict | None = None
+        self.score: float | None = None
+        self.unreadable: Counter[str] = Counter()
+        self._sink = sink
+        self._patterns = [re.compile(pattern) for pattern in study.experiment.patterns]
+        self._screens = [_screen(pattern) for pattern in (*self._patterns, *self.watch.fatal.values())]
+        self._numbered = any("step" in pattern.groupindex for pattern in self._patterns)
+        self._counts: Counter[int] = Counter()
+        self._score_is_watched = "score" in study.abort.watched
+        self._heard: dict[str | None, float] = {}
+        self._started = time.monotonic()
+
+    def report(self, step: float, metrics: dict[str, float]) -> None:
+        if self.verdict is None:
+            if self.watch.silences:
+                self._heard.update(dict.fromkeys([None, *metrics], time.monotonic()))
+            self._sink(step, metrics)
+            self.verdict = self.watch.judge(step, metrics)
+
+    def text(self, lines: str) -> None:
+        """Take in whole lines of output. An empty text still shows that the run is not silent."""
+        self._heard[None] = time.monotonic()
+        if any(screen.search(lines) for screen in self._screens):
+            for line in lines.split("\n"):
+                if line and self.verdict is None:
+                    self._read(line)
+                    if self.watch.fatal:
+                        self.verdict = self.verdict or self.watch.judge_line(line)
+
+    def listen_for_silence(self) -> None:
+        now = time.monotonic()
+        self.verdict = self.verdict or self.watch.judge_silence(lambda name: now - self._heard.get(name, self._started))
+
+    def remark(self) -> str:
+        """Which captured texts began like a number and could not be read as one."""
+        if not self.unreadable:
+            return ""
+        return f"{self.unreadable.total()} values could not be read, such as {next(iter(self.unreadable))}"
+
+    def _read(self, line: str) -> None:
+        values: dict[str, float] = {}
+        step = self.watch.step
+        for index, pattern in enumerate(self._patterns):
+            if (match := pattern.search(line)) and (found := self._values(match)):
+                values |= found
+                if not self._numbered and found.keys() != {"score"}:
+                    step = self._counts[index] = self._counts[index] + 1
+        if "score" in values:
+            self.score = values["score"] if self._score_is_watched else values.pop("score")
+        if values:
+            # A step number that overflows its field does not make the line's metrics wrong.
+            if math.isfinite(number := values.pop("step", step)):
+                step = int(number) if number == int(number) else number
+            self.report(step, values)
+
+    def _values(self, match: re.Match[str]) -> dict[str, float]:
+        values = {}
+        for name, text in match.groupdict().items():
+            if text is None:
+                continue
+            if (number := numbers.captured(match, name)) is not None:
+                values[name] = number
+                continue
+            if name == "score":
+                self.score = None  # An earlier score must not pass for the last.
+            if re.match(r"\s*[+-]?\.?\d", text):
+                self.unreadable[f"{name} = {text[:40]!r}" if len(self.unreadable) < 9 else "others"] += 1
+        return values
+
+
+def _screen(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    """Finds something in any block of lines in which `pattern` matches a line, so that other blocks can be skipped."""
+    looks_past_its_line = re.search(r"\\[AZz]|\(\?<?!", pattern.pattern)
+    return re.compile("" if looks_past_its_line else pattern.pattern, re.MULTILINE)
+
+
+def _ask(reference: str, base: Path, trace: list[dict[str, float]]) -> Any:
+    def overdue(*_: object) -> None:
+        raise TimeoutError(f"no answer within {RULE_TIMEOUT_S} s")
+
+    before = signal.signal(signal.SIGALRM, overdue)
+    try:
+        function = _loaded(reference, base)
+        signal.alarm(RULE_TIMEOUT_S)
+        answer = function(trace)
+        return answer if isinstance(answer, str) else bool(answer)
+    except (Exception, SystemExit) as error:
+        raise RuleError(f"the rule {reference} failed: {error!r}\n{traceback.format_exc(-3)}") from None
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+
+
+_loaded = functools.cache(usercode.load)

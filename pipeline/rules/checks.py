@@ -1,0 +1,112 @@
+"""The tests that rules make on one metric. Each remembers what it needs of one run, in bounded space."""
+
+import bisect
+import math
+from abc import ABC, abstractmethod
+
+from pipeline.rules.medians import Baseline
+from pipeline.study.abort import Rule
+
+
+class Check(ABC):
+    patience = 1
+
+    def __init__(self, rule: Rule, baseline: Baseline) -> None:
+        self.rule = rule
+        self.baseline = baseline
+        self.sign = 1 if rule.goal == "maximize" else -1
+
+    @abstractmethod
+    def evidence(self, step: float, value: float) -> str | None:
+        """What is wrong at this report; "" if nothing is; None if it tells nothing, so that patience stays as it is."""
+
+
+class Bounds(Check):
+    def evidence(self, step: float, value: float) -> str | None:
+        rule = self.rule
+        if rule.above is not None and value > rule.above:
+            return f"is above {rule.above:g}"
+        return f"is below {rule.below:g}" if rule.below is not None and value < rule.below else ""
+
+
+class Drift(Check):
+    _start: float | None = None
+
+    def evidence(self, step: float, value: float) -> str | None:
+        if self._start is None:
+            self._start = value
+        limit = (self.rule.drift or 0) * (1 if self.rule.absolute else abs(self._start) or 1)
+        return f"is more than {limit:.3g} from its start, {self._start:.6g}" if abs(value - self._start) > limit else ""
+
+
+class Stall(Check):
+    _best: tuple[float, float] | None = None
+
+    def evidence(self, step: float, value: float) -> str | None:
+        since, best = self._best = self._best or (step, value)
+        if self.sign * (value - best) > self.rule.min_change * (1 if self.rule.absolute else abs(best)):
+            self._best = (step, value)
+            return ""
+        return f"has not improved on {best:.6g} since step {since}" if step - since >= (self.rule.stall or 0) else ""
+
+
+class Median(Check):
+    def evidence(self, step: float, value: float) -> str | None:
+        steps, medians = self.baseline
+        if not steps or not steps[0] <= step <= steps[-1]:
+            return ""
+        median = medians[bisect.bisect_right(steps, step) - 1]
+        return f"is worse than the median of finished runs, {median:.6g}" if self.sign * (value - median) < 0 else ""
+
+
+class Growth(Check):
+    """A blow-up multiplies the metric's size at a steady or rising rate. An overshoot slows down as it climbs.
+
+    So this follows the record highs of the current climb, which also steps over oscillation. It looks at the last
+    factor of `growth`, and compares the rate in its upper half with that in its lower half. Patience counts the
+    highs of one climb at which the rate has held.
+    """
+
+    patience = 3
+    STEADY = 0.9
+    RESOLUTION = 16  # Highs kept per factor of `growth`.
+    CLIMB_ENDS_AFTER = 25  # Reports without a new high.
+
+    def __init__(self, rule: Rule, baseline: Baseline) -> None:
+        super().__init__(rule, baseline)
+        self._span = math.log(rule.growth or math.inf)
+        self._highs: list[tuple[float, float]] = []
+        self._peak = -math.inf
+        self._since_peak = 0
+
+    def evidence(self, step: float, value: float) -> str | None:
+        if not value:
+            return None
+        size, highs = math.log(abs(value)), self._highs
+        self._since_peak = 0 if size > self._peak else self._since_peak + 1
+        self._peak = max(self._peak, size)
+        if not highs or self._since_peak > self.CLIMB_ENDS_AFTER or (len(highs) == 1 and size <= highs[0][0]):
+            self._highs, self._peak, self._since_peak = [(size, step)], size, 0
+            return ""
+        if size < highs[-1][0] + self._span / self.RESOLUTION:
+            return None
+        highs.append((size, step))
+        while len(highs) > 3 and size - highs[1][0] >= self._span:
+            del highs[0]
+        low, began = highs[0]
+        if len(highs) < 3 or size - low < self._span:
+            return None
+        middle, passed = min(highs[1:-1], key=lambda high: abs(high[0] - (low + size) / 2))
+        if (size - middle) * (passed - began) < self.STEADY * (middle - low) * (step - passed):
+            return None
+        return f"has grown {math.exp(min(size - low, 700)):.3g}-fold since step {began} without slowing"
+
+
+CHECKS: dict[str, type[Check]] = {
+    "above": Bounds,
+    "below": Bounds,
+    "growth": Growth,
+    "drift": Drift,
+    "stall": Stall,
+    "median": Median,
+}

@@ -1,0 +1,124 @@
+"""A study's `[experiment]` table: what one experiment runs, and on how much of the machine."""
+
+import math
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from pipeline.study.base import Count, Model, NotNegative, Positive, Reference, Regex, Whole, unknown
+
+MPIRUN = "mpirun -np {ranks} --host {host_slots}"
+LAUNCHER_NAMES = ("ranks", "nodes", "ranks_per_node", "cores", "hosts", "host_slots")
+PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}\s]+)\}")
+
+
+def fill(text: str, values: Mapping[str, Any]) -> str:
+    """Replace each `{name}` that is in `values`. Other braces, and `${name}`, stay as they are."""
+    return PLACEHOLDER.sub(lambda found: _written(values[found[1]]) if found[1] in values else found[0], text)
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_written, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _command(text: str) -> str:
+    if not shlex.split(text):
+        raise ValueError("expected a program and its arguments")
+    unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", "x", text)
+    if operator := re.search(r"(?<!\S)(\d?[<>]|[|&;]|\$\()|[|;](?!\S)", unquoted):
+        raise ValueError(
+            f"no shell runs the command, so {operator[0]!r} would be passed to the program. "
+            """Output is followed anyway; for input set stdin = "FILE"; for the rest use sh -c '...'"""
+        )
+    return text
+
+
+def _launcher(text: str) -> str:
+    for name in set(PLACEHOLDER.findall(text)).difference(LAUNCHER_NAMES):
+        raise ValueError(unknown("placeholder", name, LAUNCHER_NAMES))
+    return text
+
+
+def _inside_run(name: str) -> str:
+    path = PurePath(name)
+    if path.is_absolute() or ".." in path.parts or not path.name:
+        raise ValueError("expected a file inside the run's own folder, so that no run reads another's")
+    return name
+
+
+Command = Annotated[str, AfterValidator(_command)]
+Launcher = Annotated[Command, AfterValidator(_launcher)]
+
+
+class Solver(Model):
+    function: Reference | None = None
+    command: Command | None = None
+    goal: Literal["maximize", "minimize"] = "maximize"
+    files: list[str] = []
+    stdin: str | None = None
+    log: Annotated[str, AfterValidator(_inside_run)] | None = None
+    log_as_terminal: bool = False
+    patterns: list[Regex] = []
+    score: Reference | None = None
+    cores: Annotated[Positive, Field(ge=0.001)] = 1.0
+    ranks: Count | None = None
+    launcher: Launcher | None = None
+    gpus: Whole = 0
+    timeout_s: Positive | None = None
+    grace_s: NotNegative = 2.0
+    preload: bool = True
+    keep_runs: Literal["all", "best"] = "all"
+
+    @field_validator("patterns", "files", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("patterns")
+    @classmethod
+    def _patterns_name_something(cls, patterns: list[str]) -> list[str]:
+        if any(not re.compile(pattern).groupindex for pattern in patterns):
+            raise ValueError(r"each pattern needs a named group, as in 'res (?P<residual>\S+)'")
+        return patterns
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.function is None) == (self.command is None):
+            raise ValueError('expected either function = "solver.py:run" or command = "./solver --dt {dt}"')
+        if self.function:
+            for key in (key for key in ("ranks", "launcher", "score", "stdin") if getattr(self, key)):
+                raise ValueError(f"{key} = {getattr(self, key)!r} goes with a command, not with a function")
+        elif not self.score and "score" not in self.pattern_names:
+            raise ValueError(r"""a command needs a pattern with (?P<score>\S+), or score = "post.py:function\"""")
+        if self.ranks and PurePath(self.program).name in ("mpirun", "mpiexec", "srun"):
+            raise ValueError(f"ranks = {self.ranks} adds a launcher itself; take {self.program} out of the command")
+        if self.log == "output.log":
+            raise ValueError("log = 'output.log' is the name under which the program's own output is kept; use another")
+        return self
+
+    @property
+    def program(self) -> str:
+        return shlex.split(self.command)[0] if self.command else ""
+
+    @property
+    def pattern_names(self) -> set[str]:
+        return {name for pattern in self.patterns for name in re.compile(pattern).groupindex} - {"step"}
+
+    @property
+    def threads(self) -> int:
+        return max(1, math.floor(self.cores))
+
+    @property
+    def total_cores(self) -> float:
+        return self.cores * (self.ranks or 1)
+
+    @property
+    def sign(self) -> int:
+        """What to multiply a score by so that larger is better."""
+        return 1 if self.goal == "maximize" else -1

@@ -1,0 +1,148 @@
+"""Programs, MPI, GPU masks and the examples, in whole campaigns on real Dragon."""
+
+import itertools
+import re
+import shutil
+import subprocess
+
+import psutil
+import pytest
+
+from pipeline.records.folder import Folder
+from tests.support import ROOT, SOLVERS, Command, require, rows, run, sets, site_with, summary, wait_until
+
+EXAMPLES = ROOT / "examples"
+
+
+def runs_of(out, name="main"):
+    return Folder(out).campaigns[name].history().experiments
+
+
+def test_lammps_finds_the_largest_timestep_that_conserves_energy(tmp_path):
+    require("lmp")
+    run("pipeline.sweep", "local", EXAMPLES / "lammps.toml", "--out", tmp_path, cwd=tmp_path)
+    champion, runs = summary(tmp_path)["main"]["champion"], runs_of(tmp_path)
+    assert 0.009 < champion["score"] < 0.016
+    assert champion["score"] == pytest.approx(champion["params"]["timestep"])
+    aborted = [run for run in runs if run.verdict]
+    assert "conserved" in {run.verdict.rule for run in aborted}
+    assert min(run.steps for run in aborted) < 500
+    assert "${dt}" in (tmp_path / "campaigns/main/runs/it0-e0/melt.in").read_text()
+
+
+def test_a_tight_threshold_kills_the_overshooting_champion_and_a_loose_one_wastes_steps(tmp_path):
+    settings = sets("campaign.seed=0", "campaign.planner=random", "campaign.candidates=60", "campaign.rounds=1")
+    run("pipeline.campaign", EXAMPLES / "overshoot.toml", "--out", tmp_path, *settings, cwd=tmp_path)
+    tight, right, loose = summary(tmp_path).values()
+    assert tight["champion"]["score"] + 1 < right["champion"]["score"] == loose["champion"]["score"]
+    assert right["steps"] < loose["steps"] - 2000
+
+
+@pytest.fixture
+def mpi_study(tmp_path):
+    require("mpicc", "mpirun")
+    subprocess.run(["mpicc", SOLVERS / "ranks.c", "-o", tmp_path / "ranks"], check=True)
+    return shutil.copy(SOLVERS / "ranks.toml", tmp_path)
+
+
+def check_ranks(out, name, ranks):
+    runs = runs_of(out, name)
+    assert {run.status for run in runs} == {"done", "aborted"}, [run.reason for run in runs]
+    assert all(
+        (run.score, run.verdict is None) == ((None, False) if run.params["x"] > 0.5 else (ranks, True)) for run in runs
+    )
+    assert not [process for process in psutil.process_iter() if process.name() in ("ranks", "stray")]
+    logs = [(out / "campaigns" / name / "runs" / run.id / "output.log").read_text() for run in runs]
+    return [re.findall(r"on (\S+) after (\d+) strays", log) for log in logs]
+
+
+def test_mpi_within_a_node_leaves_no_rank_to_the_next_run(mpi_study, tmp_path):
+    ranks = len(psutil.Process().cpu_affinity())
+    run("pipeline.sweep", "local", mpi_study, "--out=out", *sets(f"experiment.ranks={ranks}"), cwd=tmp_path)
+    assert all([strays for _, strays in seen] == ["0"] * ranks for seen in check_ranks(tmp_path / "out", "main", ranks))
+
+
+@pytest.mark.parametrize("launcher", [None, "srun --mpi=pmix -n {ranks} -N {nodes} -w {hosts}"])
+def test_mpi_across_two_nodes_leaves_no_rank_to_the_next_run(mpi_study, slurm, tmp_path, launcher):
+    site = site_with(tmp_path, "slurm", poll_s=1, cores_per_node=2, **({"mpi_launcher": launcher} if launcher else {}))
+    run(
+        "pipeline.sweep",
+        site,
+        mpi_study,
+        "--nodes=2",
+        "--out=out",
+        *sets("experiment.ranks=4"),
+        cwd=tmp_path,
+        prefix=slurm.login,
+    )
+    for seen in check_ranks(tmp_path / "out", "main", 4):
+        assert sorted(seen) == [("n1", "0"), ("n1", "0"), ("n2", "0"), ("n2", "0")]
+
+
+def test_an_mpi_program_runs_alone_or_within_either_node_of_a_larger_job(mpi_study, slurm, tmp_path):
+    site = site_with(tmp_path, "slurm", poll_s=1, cores_per_node=2, campaigns_per_job="all")
+    commands = sets("sweep.experiment.command=['./ranks 0', 'sh -c \"mpirun -np 2 -H localhost:2 ./ranks 0\"']")
+    more = sets("experiment.files=['ranks']", "experiment.cores=2")
+    run("pipeline.sweep", site, mpi_study, "--nodes=2", "--out=out", *commands, *more, cwd=tmp_path, prefix=slurm.login)
+    assert [row["score"] for row in rows(tmp_path / "out/experiments.csv")] == ["1.0"] * 4 + ["2.0"] * 4
+
+
+def test_no_two_live_runs_hold_one_gpu_and_only_the_best_folder_is_kept(tmp_path):
+    (tmp_path / "gpu.toml").write_text(
+        """
+        parameters.x = { low = 0, high = 1 }
+        campaign = { planner = "random", candidates = 12, rounds = 1 }
+        [experiment]
+        command = "sh -c 'echo $CUDA_VISIBLE_DEVICES $ROCR_VISIBLE_DEVICES | tee big; sleep .2; echo final {x}'"
+        patterns = ['final (?P<score>.*)']
+        cores = 0.1
+        gpus = 2
+        keep_runs = "best"
+        """
+    )
+    masks = {"CUDA_VISIBLE_DEVICES": "1,3,4,6,7", "ROCR_VISIBLE_DEVICES": "0"}
+    assert (
+        "5 GPUs"
+        in run("pipeline.campaign", "gpu.toml", *sets("experiment.gpus=6"), cwd=tmp_path, env=masks, code=2).output
+    )
+    run("pipeline.campaign", "gpu.toml", "--out=out", cwd=tmp_path, env=masks)
+    home, runs = tmp_path / "out/campaigns/main/runs", runs_of(tmp_path / "out")
+    held = {run.id: (home / run.id / "output.log").read_text().splitlines()[0] for run in runs}
+    assert set(held.values()) == {"1,3", "4,6"}
+    for a, b in itertools.combinations(runs, 2):
+        assert held[a.id] != held[b.id] or a.started + a.seconds < b.started or b.started + b.seconds < a.started
+    assert [path.parent.name for path in home.glob("*/big")] == [summary(tmp_path / "out")["main"]["champion"]["id"]]
+
+
+def test_a_person_can_abort_a_live_run_and_a_waiting_one(tmp_path):
+    cores = len(psutil.Process().cpu_affinity())
+    settings = sets("parameters.mode=waits", "campaign.rounds=1", "campaign.candidates=2", f"experiment.cores={cores}")
+    with Command("pipeline.campaign", SOLVERS / "moody.toml", "--out", tmp_path, *settings, cwd=tmp_path) as command:
+        wait_until(lambda: list(tmp_path.glob("campaigns/*/runs/it0-e0/pid")))
+        abort = ["pipeline", "abort", tmp_path, "main"]
+        with Command(*abort, "it7-e0", cwd=tmp_path) as wrong:
+            assert (wrong.finish().code, "These are: it0-e0, it0-e1" in wrong.output) == (2, True)
+        for name in ("it0-e1", "it0-e0"):
+            with Command(*abort, name, cwd=tmp_path) as right:
+                assert (right.finish().code, f"{name} is aborted" in right.output) == (0, True)
+        assert command.finish().code == 0
+    assert [(run.verdict.rule, bool(run.seconds)) for run in runs_of(tmp_path)] == [("manual", True), ("manual", False)]
+
+
+def test_the_median_rule_uses_earlier_rounds_also_after_a_resume(tmp_path):
+    command = ["pipeline.campaign", SOLVERS / "moody.toml", "--out", tmp_path]
+    settings = sets("abort.rules.slow={metric='size', median=3}", "campaign.candidates=9")
+    run(*command, *settings, *sets("campaign.rounds=1"), cwd=tmp_path)
+    run(*command, *settings, cwd=tmp_path)
+    runs = runs_of(tmp_path)
+    median = sorted(run.params["x"] for run in runs[:9])[4]
+    assert [bool(run.verdict) for run in runs] == [False] * 9 + [run.params["x"] > median for run in runs[9:]]
+    assert any(run.verdict for run in runs)
+
+
+def test_a_mistyped_program_is_refused_and_one_that_cannot_start_stops_after_a_round(tmp_path):
+    study = ["pipeline.campaign", SOLVERS / "ranks.toml", "--out=out", *sets("campaign.rounds=50")]
+    assert "no program solvr" in run(*study, *sets("experiment.command='solvr {x}'"), cwd=tmp_path, code=2).output
+    output = run(*study, *sets("experiment.command='sh -c solvr {x}'"), cwd=tmp_path, code=1).output
+    assert "solvr: not found" in output
+    assert len(rows(tmp_path / "out/experiments.csv")) == 4
