@@ -54,7 +54,8 @@ def flood(label: str, study: Path, *settings: str) -> None:
         records = sum(path.stat().st_size for path in Path(out).rglob("*.jsonl"))
         stored = sum(path.stat().st_size for path in Path(out).rglob("*"))
     print(
-        f"{label}: {seconds:.0f} s, largest process {max(sizes) >> 20} MB, journal {records >> 10} kB, folder {stored >> 20} MB"
+        f"{label}: {seconds:.0f} s, largest process {max(sizes) >> 20} MB, "
+        f"journal {records >> 10} kB, folder {stored >> 20} MB"
     )
 
 

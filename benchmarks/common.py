@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.planners import plan_round
+from pipeline.planners import Planning
 from pipeline.records.experiment import Experiment
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
@@ -43,7 +43,7 @@ def fill(folder: Folder, candidates: int = 6, reports: int = 0) -> None:
     for campaign in folder.campaigns.values():
         history, entries, traces = History(campaign.study), [], []
         while history.conclusion()[0] == "incomplete":
-            entries.append(Entry(planned=plan_round(history, candidates)))
+            entries.append(Entry(planned=Planning(campaign.study, HERE).next(history, candidates, candidates)))
             history.update(entries[-1:])
             for candidate in list(history.pending.values()):
                 freq, trace, watch, verdict = (

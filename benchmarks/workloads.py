@@ -49,3 +49,19 @@ def chatter(params: dict[str, Any], report: Report) -> float:
         while time.perf_counter() < start + params["pause_s"]:
             pass
     return 1e6 * spent / params["reports"]
+
+
+def uneven(params: dict[str, Any], report: Report) -> float:
+    """Compute for between 0.3 and 3 s, unrelated to the score."""
+    start = time.process_time()
+    while time.process_time() < start + 0.3 * 10 ** (params["x"] * 1e4 % 1):
+        pass
+    report(1, size=0)
+    return -((params["x"] - 0.3) ** 2)
+
+
+def uneven_wait(params: dict[str, Any], report: Report) -> float:
+    """The same, asleep, so that two cores can show what eight slots do."""
+    time.sleep(0.3 * 10 ** (params["x"] * 1e4 % 1))
+    report(1, size=0)
+    return -((params["x"] - 0.3) ** 2)

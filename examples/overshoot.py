@@ -1,6 +1,7 @@
-"""Poisson's equation on a line, solved by gradient steps with momentum.
+"""Poisson's equation on a line, by relaxation with a cycle of Chebyshev weights, the boldest first.
 
-The fastest settings lie just inside the stable region, and their residual rises some twentyfold before it falls.
+The weights come from guesses at the lowest and highest eigenvalue. The best guesses make the residual rise some
+thousandfold within a cycle before it falls. If the highest is guessed too low, it diverges.
 """
 
 from collections.abc import Callable
@@ -8,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-POINTS = 200
-STEPS = 1500
+POINTS = 40
+CYCLE = 8
+STEPS = 800
 
 
 def run(params: dict[str, float], report: Callable[..., None]) -> dict[str, Any]:
+    low, high = params["lowest"], params["highest"]
+    weights = 2 / (high + low - (high - low) * np.cos(np.pi * (np.arange(CYCLE) + 0.5) / CYCLE))
     load = np.random.default_rng(0).normal(size=POINTS)
-    load /= np.linalg.norm(load)
-    solution, velocity = np.zeros(POINTS), np.zeros(POINTS)
+    solution, residual = np.zeros(POINTS), load
     for step in range(1, STEPS + 1):
+        solution += weights[(step - 1) % CYCLE] * residual
         residual = load - np.convolve(solution, [-1, 2, -1], "same")
-        velocity = (1 - params["friction"]) * velocity + params["step"] * residual
-        solution += velocity
-        if step % 5 == 0:
-            report(step, residual=(size := np.linalg.norm(residual)))
+        report(step, residual=(size := np.abs(residual).sum() / np.abs(load).sum()))
     return {"score": -np.log10(size), "solution": solution}  # Digits of accuracy.

@@ -55,3 +55,13 @@ def test_a_watched_metric_that_is_never_reported_fails_the_campaign():
     status, reason = history_of(study(abort={"metric": "growth"}), [1]).conclusion()
     assert status == "failed"
     assert "'growth'" in reason
+
+
+def test_a_budget_of_core_hours_stops_after_the_round_that_spends_it():
+    history = History(study(campaign={"core_hours": 1}))
+    for number, status in enumerate(["incomplete", "done"]):
+        history.plan(planned := candidates(number, 2))
+        for candidate in planned:
+            assert history.conclusion()[0] == "incomplete"
+            history.add(ended(candidate, 1, core_seconds=1700))
+        assert history.conclusion()[0] == status

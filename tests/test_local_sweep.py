@@ -188,3 +188,21 @@ def test_bad_input_starts_nothing(tmp_path, setting):
     command = run("pipeline.sweep", "local", "--set", setting, REFERENCE, cwd=tmp_path, code=2)
     assert command.output.startswith("error: ")
     assert not list(tmp_path.iterdir())
+
+
+def test_planners_of_every_kind_share_a_job_with_and_without_overlap(tmp_path):
+    planners = "sweep.campaign.planner=['bayes', 'planners.py:Halves', 'planners.py:Breaks']"
+    settings = [planners, "sweep.campaign.overlap=[false, true]", "parameters.mode=uneven", "campaign.rounds=5"]
+    run("pipeline.campaign", MOODY, "--out", tmp_path, *(f"--set={item}" for item in settings), cwd=tmp_path, code=1)
+    for campaign in Folder(tmp_path).campaigns.values():
+        result, runs = campaign.result(), campaign.history().experiments
+        if "Breaks" in campaign.id:
+            assert (result.status, "KeyError('oops')" in result.reason) == ("failed", True)
+            continue
+        assert (result.status, [run.id for run in runs]) == (
+            "done",
+            [f"it{r}-e{e}" for r in range(5) for e in range(4)],
+        )
+        assert 0.6 < result.champion.score <= 0.8
+        early = any(b.round > a.round and b.started < a.started + a.seconds for a in runs for b in runs)
+        assert early == campaign.study.campaign.overlap

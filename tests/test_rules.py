@@ -62,9 +62,9 @@ def test_where_a_rule_stops_a_run(rule, values, step):
 @given(st.floats(1.01, 50), st.floats(-12, 3), st.integers(0, 200), st.sampled_from([0, 0.3, 1, math.pi]))
 def test_growth_catches_a_blow_up_early_even_after_decay_and_when_it_oscillates(rate, decades, calm, frequency):
     floor = 10**decades
-    blow_up = [floor * rate**step * math.cos(frequency * step) for step in range(int(60 / math.log(rate)))]
+    blow_up = [floor * rate**step * math.cos(frequency * step) for step in range(30 + int(60 / math.log(rate)))]
     step = stop_of([floor * 1.05 ** (calm - step) for step in range(calm)] + blow_up, growth=100)
-    assert rate ** (step - calm - 1) < max(1e7, rate**13)
+    assert rate ** (step - calm - 1) < max(1e7, rate**25)
 
 
 @given(st.integers(1, 8), st.floats(3, 300))

@@ -1,11 +1,16 @@
 """The planner and the analyzer. They share a host on the head node, and with it each campaign's history."""
 
+import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.campaign.state import State
 from pipeline.records.folder import Folder
-from pipeline.records.history import CampaignStatus, History
+from pipeline.records.history import History
 from pipeline.study.model import Study
+
+if TYPE_CHECKING:
+    from pipeline.planners import Planning
 
 MIN_CANDIDATES = 4
 
@@ -14,33 +19,42 @@ def round_size(study: Study, share: int) -> int:
     return study.campaign.candidates or max(share, MIN_CANDIDATES)
 
 
+def _wanted(history: History, size: int, share: int) -> int:
+    search = history.study.campaign
+    if history.reason_to_stop() or (history.pending and not search.overlap):
+        return 0
+    # Where slots are scarce, a few runs wait in the backlog, so that a slot never waits for the planner.
+    ahead = math.ceil(size / 4) if search.overlap and size >= share else 0
+    return min(size + ahead - len(history.pending), search.rounds * size - history.planned)
+
+
 class Thinkers:
     def __init__(self, out: Path) -> None:
         self._folder = Folder(out)
-        self._histories: dict[str, History] = {}
+        self._minds: dict[str, tuple[History, Planning]] = {}
 
     def planner(self, state: State) -> State:
-        """Propose the next round, or the rest of one that an earlier job began."""
-        from pipeline.planners import plan_round  # The head imports this module too, and needs no NumPy.
+        """Propose the next candidates, after any that an earlier job left unfinished."""
+        from pipeline.planners import Planning  # The head imports this module too, and plans nothing.
 
-        name = state["campaign"]
-        if name not in self._histories:
-            self._histories[name] = self._folder.campaigns[name].history()
-        history = self._histories[name]
-        if history.pending or history.conclusion()[0] is not CampaignStatus.INCOMPLETE:
-            return {"candidates": list(history.pending.values())}
+        name, candidates = state["campaign"], []
+        if name not in self._minds:
+            campaign = self._folder.campaigns[name]
+            self._minds[name] = (campaign.history(), Planning(campaign.study, campaign.frozen.base))
+            candidates = list(self._minds[name][0].pending.values())
+        history, planning = self._minds[name]
         # A campaign keeps its first round's size, even if a later job has another shape.
-        count = len(history.rounds[0]) if history.rounds else round_size(history.study, state["share"])
-        candidates = plan_round(history, count)
-        history.plan(candidates)
+        size = len(history.rounds[0]) if history.rounds else round_size(history.study, state["share"])
+        if (count := _wanted(history, size, state["share"])) > 0:
+            candidates += history.plan(planning.next(history, count, size))
         return {"candidates": candidates}
 
     def analyzer(self, state: State) -> State:
         """Rank the round's runs, keep the champion's output, and decide whether to go on."""
         name = state["campaign"]
-        history = self._histories[name]
+        history, _ = self._minds[name]
         for run in state["outcomes"]:
             history.add(run)
         if over := self._folder.campaigns[name].settle(history):
-            del self._histories[name]
+            del self._minds[name]
         return {"candidates": [], "outcomes": [], "over": over}

@@ -160,6 +160,7 @@ class Dispatcher:
             steps=outcome.verdict.step if outcome.verdict else live.trace.step,
             reports=live.trace.reports,
             metrics=live.trace.latest(),
+            initial=live.trace.initial(),
             has_output=outcome.has_output,
             node=",".join(self._machines[node].host for node in (live.slot.ranks if live.slot else ())),
             started=told.started,

@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from pipeline.experiment import tree
 
 SHARED_MEMORY = Path("/dev/shm")
+_DRAGON_SEGMENTS = f"{SHARED_MEMORY}/DD"  # Their names identify no job, so we go by who maps them.
 
 
 @contextlib.contextmanager
@@ -44,28 +43,18 @@ def run_guarded(command: Sequence[str | Path], give_up: Callable[[], bool], **op
             # A scheduler may kill them all before we get to look. New segments are rare after start-up.
             if (now := time.monotonic()) >= due:
                 due = now + min((now - started) / 10, 30)
-                segments.update(_mapped_segments(tree.descendants()))
+                segments.update(tree.mapped_files(tree.descendants(), _DRAGON_SEGMENTS))
         return -signal.SIGKILL
     finally:
         left = tree.descendants()
         tree.send(left, signal.SIGSTOP)
-        segments.update(_mapped_segments(left))
+        segments.update(tree.mapped_files(left, _DRAGON_SEGMENTS))
         tree.kill_descendants()
+        tree.remove_dead_mpi_segments()
         for path, inode in segments.items():
             with contextlib.suppress(FileNotFoundError):
                 if path.stat().st_ino == inode:
                     path.unlink()
-
-
-def _mapped_segments(processes: list[psutil.Process]) -> dict[Path, int]:
-    """Dragon's shared-memory files that the processes have mapped, with their inodes. Their names identify no job."""
-    segments = {}
-    for process in processes:
-        with contextlib.suppress(OSError):
-            lines = Path(f"/proc/{process.pid}/maps").read_bytes().splitlines()
-            for row in (line.split() for line in lines if b" /dev/shm/DD" in line):
-                segments[Path(row[5].decode())] = int(row[4])
-    return segments
 
 
 if __name__ == "__main__":

@@ -38,8 +38,8 @@ class Recorder:
                 self.peers.add(run.order, traces[run.id])
 
     def plan(self, candidates: list[Candidate]) -> None:
-        if self.history.plan(candidates):
-            self._journal.append(Entry(planned=candidates))
+        if new := self.history.plan(candidates):
+            self._journal.append(Entry(planned=new))
 
     def record(self, batch: list[Ended]) -> None:
         """Store a new best's output, then the traces, and only then the lines that say the runs are over."""

@@ -23,7 +23,7 @@ from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.errors import PipelineError
 from pipeline.experiment.preflight import verify
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Candidate, Status
+from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job
 
@@ -84,29 +84,35 @@ class Supervisor:
         return {campaign.id: capacity(campaign.study.experiment) // sharing for campaign in campaigns}
 
     def supervise(self, state: State) -> State:
-        """Run the candidates, and return their outcomes once all are in the journal."""
+        """Run the candidates, and return journalled outcomes: all of them, or with `overlap` the first that come."""
         campaign, candidates = self._folder.campaigns[state["campaign"]], state["candidates"]
         if not (campaign.study.experiment.function and campaign.study.experiment.preload):
             verify(campaign.frozen.sources, campaign.frozen.base)
         if campaign.id not in self._desks:
             self._desks[campaign.id] = _Desk(campaign, Recorder(campaign, self._board))
         desk = self._desks[campaign.id]
+        outcomes: list[Experiment] = []
         try:
             desk.recorder.plan(candidates)
             self._submit(desk, candidates)
-            while desk.outstanding:
-                self._collect(desk)
+            while desk.outstanding and not (outcomes and campaign.study.campaign.overlap):
+                outcomes += self._collect(desk)
         except Exception as error:
-            desk.outstanding -= self._dispatcher.withdraw(campaign, str(error))
             if isinstance(error, PipelineError):
-                while desk.outstanding:
-                    self._record(desk)
+                self._wind_up(desk, str(error))
             raise
-        return {"outcomes": desk.recorder.history.finished(candidates)}
+        return {"outcomes": outcomes}
 
     def release(self, name: str) -> None:
-        """Forget a campaign that is over."""
-        self._desks.pop(name, None)
+        """Forget a campaign that is over, or that another agent has failed on."""
+        if desk := self._desks.pop(name, None):
+            self._wind_up(desk, "its campaign ended")
+
+    def _wind_up(self, desk: _Desk, reason: str) -> None:
+        if desk.outstanding:
+            desk.outstanding -= self._dispatcher.withdraw(desk.campaign, reason)
+        while desk.outstanding:
+            self._record(desk)
 
     def stop(self, _: Any) -> None:
         """Make every round in progress interrupt its runs, record them and raise Stopping."""
@@ -138,11 +144,13 @@ class Supervisor:
         desk.recorder.record(batch)
         return batch
 
-    def _collect(self, desk: _Desk) -> None:
-        again = [ended.run for ended in self._record(desk) if ended.run.status is Status.INTERRUPTED]
+    def _collect(self, desk: _Desk) -> list[Experiment]:
+        runs = [ended.run for ended in self._record(desk)]
+        again = [run for run in runs if run.status is Status.INTERRUPTED]
         for run in again:
             desk.interruptions[run.id] += 1
             if desk.interruptions[run.id] >= MAX_INTERRUPTIONS:
                 raise PipelineError(f"{run.id} was interrupted {MAX_INTERRUPTIONS} times: {run.reason}")
         if again or desk.outstanding:
             self._submit(desk, [desk.recorder.history.pending[run.id] for run in again])
+        return [run for run in runs if run.status is not Status.INTERRUPTED]

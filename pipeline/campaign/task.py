@@ -12,7 +12,7 @@ from pipeline.campaign.board import Address, Board
 from pipeline.campaign.machine import survey
 from pipeline.campaign.runtime import detected_gpus
 from pipeline.experiment.pool import Pool, Recipe
-from pipeline.experiment.tree import kill_marked
+from pipeline.experiment.tree import kill_marked, remove_dead_mpi_segments
 from pipeline.experiment.wire import Channel, Kind
 
 
@@ -72,6 +72,7 @@ def sweep_node(key: str, mark: str) -> None:
     """Kill what is left here of a run that a launcher started, and say when that is done."""
     if not kill_marked(mark):
         raise RuntimeError(f"a process of {key} survives SIGKILL")
+    remove_dead_mpi_segments()
     _node.board.post(key, -1 - _node.index, (Kind.SWEPT, b""))
 
 

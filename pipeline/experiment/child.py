@@ -118,3 +118,4 @@ class Child:
                     tree.send([process], signal.SIGTERM)
         if not gone_within(grace_s) and not tree.kill_descendants():
             raise RuntimeError("a process of the solver survives SIGKILL")
+        tree.remove_dead_mpi_segments()

@@ -1,5 +1,6 @@
 """Planners: history in, candidates out."""
 
-from pipeline.planners.plan import plan_round
+from pipeline.planners.adapters import GestPlanner, OptunaPlanner
+from pipeline.planners.planning import Planning
 
-__all__ = ["plan_round"]
+__all__ = ["GestPlanner", "OptunaPlanner", "Planning"]

@@ -161,7 +161,7 @@ class Campaign:
         for path in self.path.glob("staged/*.npz"):
             if champion and champion.has_output and path.stem == champion.id:
                 path.replace(self.output_path)
-            elif not history.pending:
+            elif path.stem not in history.pending:
                 path.unlink()
         if over:
             Result.of(history).save(self.result_path)

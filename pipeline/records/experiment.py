@@ -44,7 +44,7 @@ class Candidate(Record):
 
 
 class Experiment(Candidate):
-    """A run that has ended. `metrics` has the last value of each metric, up to the verdict if there is one."""
+    """A run that has ended. `initial` and `metrics` have each metric's first and last value, up to any verdict."""
 
     status: Status
     score: float | None = None
@@ -53,6 +53,7 @@ class Experiment(Candidate):
     steps: int | float = 0
     reports: int = 0
     metrics: dict[str, float] = {}
+    initial: dict[str, float] = {}
     has_output: bool = False
     node: str = ""
     started: float = 0.0

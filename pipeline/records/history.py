@@ -1,12 +1,14 @@
 """A campaign's past, and what follows from it: the champion, and whether to go on."""
 
+import copy
+import math
 from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.journal import Entry
-from pipeline.study.model import Study
+from pipeline.study.model import NEVER_REPEAT, Study
 
 
 class CampaignStatus(StrEnum):
@@ -22,6 +24,7 @@ class History:
     def __init__(self, study: Study, entries: Iterable[Entry] = ()) -> None:
         self.study = study
         self.rounds: list[list[Candidate]] = []
+        self.planned = 0
         self.pending: dict[str, Candidate] = {}
         self.champion: Experiment | None = None
         self.counts: Counter[Status] = Counter()
@@ -39,13 +42,26 @@ class History:
             if entry.ended:
                 self.add(entry.ended)
 
-    def plan(self, candidates: list[Candidate]) -> bool:
-        """Take in a round's candidates. False if that round is known already."""
-        if not candidates or candidates[0].round != len(self.rounds):
-            return False
-        self.rounds.append(candidates)
-        self.pending.update((candidate.id, candidate) for candidate in candidates)
-        return True
+    def plan(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Take in candidates, which come in order of id, and return those that were new."""
+        new = []
+        for candidate in candidates:
+            if candidate.order == (len(self.rounds), 0):
+                self.rounds.append([])
+            if self.rounds and candidate.order == (len(self.rounds) - 1, len(self.rounds[-1])):
+                self.rounds[-1].append(candidate)
+                self.pending[candidate.id] = candidate
+                new.append(candidate)
+        self.planned += len(new)
+        return new
+
+    def extended(self, candidates: list[Candidate]) -> "History":
+        """A view for planning, in which these candidates are pending too."""
+        view = copy.copy(self)
+        view.rounds = self.rounds[:-1] + [list(last) for last in self.rounds[-1:]]
+        view.pending = dict(self.pending)
+        view.plan(candidates)
+        return view
 
     def add(self, run: Experiment) -> None:
         """Take in a run that ended. A run's first final outcome stands; an interrupted run stays pending."""
@@ -84,18 +100,26 @@ class History:
         """Each round's best score so far, or None where no run survived."""
         return [run.score if (run := self._round_bests.get(number)) else None for number in range(len(self.rounds))]
 
+    def round_ended(self, number: int) -> bool:
+        """Whether that round is fully planned, and none of its runs is pending."""
+        whole = number + 1 < len(self.rounds) or len(self.rounds[number]) == len(self.rounds[0])
+        return whole and not any(candidate.round == number for candidate in self.pending.values())
+
     def conclusion(self) -> tuple[CampaignStatus, str]:
         """Whether the campaign is over, and why."""
-        if self.rounds and not self.pending:
-            if reason := self._fault():
-                return CampaignStatus.FAILED, reason
-            if reason := self._goal_met():
-                return CampaignStatus.DONE, reason
-        return CampaignStatus.INCOMPLETE, ""
+        return (not self.pending and self.reason_to_stop()) or (CampaignStatus.INCOMPLETE, "")
+
+    def reason_to_stop(self) -> tuple[CampaignStatus, str] | None:
+        """Why nothing more is to be planned."""
+        if self.rounds and (reason := self._fault()):
+            return CampaignStatus.FAILED, reason
+        if self.rounds and (reason := self._goal_met()):
+            return CampaignStatus.DONE, reason
+        return None
 
     def _fault(self) -> str | None:
         first = self.finished(self.rounds[0])
-        if all(run.status is Status.FAILED and not run.reports for run in first):
+        if len(first) == len(self.rounds[0]) and all(run.status is Status.FAILED and not run.reports for run in first):
             return f"every run of round 0 failed before reporting anything. {first[0].id}: {first[0].reason}"
         if self.champion and (missing := self.study.abort.watched - self.reported):
             return (
@@ -109,11 +133,24 @@ class History:
         best = self.champion.score if self.champion else None
         if search.target is not None and best is not None and sign * best >= sign * search.target:
             return f"reached the target {search.target:g}"
-        if len(self.rounds) >= search.rounds:
+        if self.planned >= search.rounds * len(self.rounds[0]):
             return f"ran {len(self.rounds)} round{'s' * (len(self.rounds) > 1)}"
+        if search.core_hours is not None and self.core_seconds >= 3600 * search.core_hours:
+            return f"spent its budget of {search.core_hours:g} core-hours"
+        if self._exhausted():
+            return "tried every combination of the parameters"
         if search.tolerance is not None:
-            *earlier, last = self.round_bests
+            ended = next((number for number in reversed(range(len(self.rounds))) if self.round_ended(number)), 0)
+            *earlier, last = self.round_bests[: ended + 1]
             before = max((sign * score for score in earlier if score is not None), default=None)
             if last is not None and before is not None and abs(sign * last - before) <= search.tolerance:
                 return f"converged to within {search.tolerance:g}"
         return None
+
+    def _exhausted(self) -> bool:
+        """Whether a planner that never repeats itself has nothing left to propose."""
+        free = self.study.free
+        size = math.prod(parameter.size for parameter in free.values())
+        if not free or self.planned < size or self.study.campaign.planner not in NEVER_REPEAT:
+            return False
+        return len({repr(candidate.params) for candidates in self.rounds for candidate in candidates}) >= size

@@ -49,6 +49,9 @@ class TraceBuilder:
         self.reports += 1
         self.step = step
 
+    def initial(self) -> dict[str, float]:
+        return {name: points[0][2] for name, points in self._points.items()}
+
     def latest(self) -> dict[str, float]:
         return {name: points[-1][2] for name, points in self._points.items()}
 

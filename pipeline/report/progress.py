@@ -30,7 +30,7 @@ class Follower:
             if run := entry.ended:
                 if run.status is not Status.DONE:
                     yield f"{self.campaign.id}: {run.id} {run.status.value}: {run.reason.partition(chr(10))[0]}"
-                if not history.pending:
+                if run.status is not Status.INTERRUPTED and history.round_ended(run.round):
                     yield f"{self.campaign.id}: round {run.round} ended, best so far {number(self.best)}"
 
     @property

@@ -1,33 +1,38 @@
 """The settings of one campaign: a study file with one point of its sweep applied."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from pipeline.study.abort import Abort
-from pipeline.study.base import Count, Finite, Model, NotNegative, Whole, unknown
+from pipeline.study.base import Count, Finite, Model, NotNegative, Positive, Value, Whole, shown, unknown
 from pipeline.study.parameters import Parameter
 from pipeline.study.solver import Solver
 
 MAX_EXPERIMENTS = 1_000_000
-PLANNERS = ("gaussian", "random")
+PLANNERS = ("bayes", "gaussian", "random")
+NEVER_REPEAT = ("bayes",)
 
 
 class Search(Model):
     """The `[campaign]` table: how candidates are chosen, and when to stop."""
 
-    planner: str = "gaussian"
+    planner: str = "bayes"
     candidates: Count | None = None
     rounds: Count = 10
     seed: Whole = 0
     target: Finite | None = None
     tolerance: NotNegative | None = None
+    core_hours: Positive | None = None
+    overlap: bool = False
+    start: list[dict[str, Value]] = []
 
     @field_validator("planner")
     @classmethod
     def _known_planner(cls, name: str) -> str:
-        if name not in PLANNERS:
-            raise ValueError(unknown("planner", name, PLANNERS))
+        if name not in PLANNERS and ":" not in name:
+            raise ValueError(unknown("planner", name, [*PLANNERS, "file.py:Class"]))
         return name
 
     @model_validator(mode="after")
@@ -41,7 +46,12 @@ class Search(Model):
     @property
     def limits(self) -> dict[str, float | None]:
         """The settings that only say when to stop, and so may change when a campaign is resumed."""
-        return {"rounds": self.rounds, "target": self.target, "tolerance": self.tolerance}
+        return {
+            "rounds": self.rounds,
+            "target": self.target,
+            "tolerance": self.tolerance,
+            "core_hours": self.core_hours,
+        }
 
 
 class Study(Model):
@@ -66,11 +76,40 @@ class Study(Model):
             raise ValueError(f"abort: no pattern reads it: {unknown('metric', name, sorted(solver.pattern_names))}")
         return self
 
+    @model_validator(mode="after")
+    def _starts_lie_in_the_space(self) -> Self:
+        for index, start in enumerate(self.campaign.start):
+            if problem := self.problem_with(start):
+                raise ValueError(f"campaign.start.{index} has {problem}")
+        return self
+
+    def problem_with(self, params: Mapping[str, Any]) -> str | None:
+        """What is wrong with proposed parameters, if anything."""
+        for name in [*params, *self.free]:
+            if name not in self.parameters:
+                return f"an {unknown('parameter', name, self.parameters)}"
+            if name not in params or not self.parameters[name].holds(params[name]):
+                return f"{name} = {shown(params.get(name))}; expected {self.parameters[name].domain}"
+        return None
+
+    def completed(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Valid parameters in the study's own order and types, with the fixed ones."""
+        return {name: parameter.canonical(params.get(name)) for name, parameter in self.parameters.items()}
+
+    @property
+    def starts(self) -> list[dict[str, Any]]:
+        """The points to run first: `campaign.start`, or for `bayes` the one made of the parameters' own `start`."""
+        free = self.free
+        if self.campaign.start or self.campaign.planner != "bayes" or all(p.start is None for p in free.values()):
+            return self.campaign.start
+        return [{name: p.from_unit(0.5) if p.start is None else p.start for name, p in free.items()}]
+
     @property
     def user_code(self) -> dict[str, tuple[str, str]]:
         """By setting, each Python callable that the study names, and the arguments that it is called with."""
         named = {
             "experiment.function": (self.experiment.function, "params, report"),
+            "campaign.planner": (self.campaign.planner * (":" in self.campaign.planner), "study"),
             "experiment.score": (self.experiment.score, "folder, trace"),
             **{f"abort.rules.{name}.function": (rule.function, "trace") for name, rule in self.abort.rules.items()},
         }

@@ -41,6 +41,8 @@ class Parameter(Model):
                 raise ValueError(f"low = {self.low}: with log = true, low must be above 0")
             if self.integer and not (self.low.is_integer() and self.high.is_integer()):
                 raise ValueError(f"low = {self.low}, high = {self.high}: with integer = true, expected whole numbers")
+        if self.choices and any(choice in self.choices[:index] for index, choice in enumerate(self.choices)):
+            raise ValueError(f"choices = {shown(self.choices)}: expected distinct values")
         if self.start is not None and not self.holds(self.start):
             raise ValueError(f"start = {shown(self.start)}: expected {self.domain}")
         return self
@@ -65,6 +67,19 @@ class Parameter(Model):
         if isinstance(value, bool) or not isinstance(value, int | float):
             return False
         return self.low <= value <= self.high and (not self.integer or value == int(value))
+
+    def canonical(self, value: Any) -> Any:
+        """A value that the parameter holds, as the type that the study gives it: 3 and not 3.0."""
+        if self.choices:
+            return self.choices[self.choices.index(value)]
+        return self.value if self.fixed else self.nearest(value)
+
+    @property
+    def size(self) -> float:
+        """How many values there are to choose from."""
+        if self.choices:
+            return len(self.choices)
+        return (self.high or 0) - (self.low or 0) + 1 if self.integer else math.inf
 
     def from_unit(self, position: float) -> Any:
         """The value at `position` in [0, 1]."""

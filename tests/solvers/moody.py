@@ -35,6 +35,12 @@ def slow(x, report):
     return {"score": x, "field": np.full(4, x)}
 
 
+def uneven(x, report):
+    report(1, size=1e9 if x > 0.8 else 0)
+    time.sleep(0.05 + 0.5 * (x * 100 % 1))
+    return x
+
+
 def facts(x, report):
     report(1, size=0)
     return {

@@ -1,0 +1,122 @@
+"""Planners made of other libraries' optimisers. Subclass one, and name the subclass as the study's planner."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from pipeline.records.experiment import Candidate, Experiment
+from pipeline.records.history import History
+from pipeline.study.model import Study
+
+
+class _AskTell(ABC):
+    """Feeds a stateful optimiser. After a resume it is taken through the earlier rounds again, asking included."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self._asked: list[Any] = []
+        self._open: list[tuple[Candidate, Any]] = []
+        self._seen = 0
+        self._worst: float | None = None
+
+    @abstractmethod
+    def _ask(self, count: int) -> list[tuple[dict[str, Any], Any]]:
+        """Parameters, each with whatever the optimiser wants back with its result."""
+
+    @abstractmethod
+    def _tell(self, run: Experiment, handle: Any, score: float) -> None:
+        """`handle` is None for a run that the optimiser did not propose."""
+
+    def propose(self, history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
+        for candidates in history.rounds:
+            first = candidates[0].round * len(history.rounds[0])
+            new = candidates[max(0, self._seen - first) :]
+            if (missing := sum(candidate.proposer != "start" for candidate in new) - len(self._asked)) > 0:
+                self._report(history)
+                self._asked += [handle for _, handle in self._ask(missing)]
+            self._open += [(c, None if c.proposer == "start" else self._asked.pop(0)) for c in new]
+            self._seen += len(new)
+        self._report(history)
+        asked = self._ask(count)
+        self._asked = [handle for _, handle in asked]
+        return [params for params, _ in asked]
+
+    def _report(self, history: History) -> None:
+        """Tell of finished runs. One without a score gets the worst so far, and waits until there is one."""
+        ended = [(run, handle) for candidate, handle in self._open for run in history.finished([candidate])]
+        scores = [score for score in (self._worst, *(run.score for run, _ in ended)) if score is not None]
+        if scores:
+            self._worst = (min if self.study.experiment.sign > 0 else max)(scores)
+            for run, handle in ended:
+                self._tell(run, handle, self._worst if run.score is None else run.score)
+            self._open = [item for item in self._open if item[0].id in history.pending]
+
+
+class OptunaPlanner(_AskTell):
+    """Plans with an Optuna sampler."""
+
+    @abstractmethod
+    def sampler(self, seed: int) -> Any:
+        """Make the sampler."""
+
+    def __init__(self, study: Study) -> None:
+        import optuna
+        from optuna import distributions
+
+        super().__init__(study)
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._optuna = optuna.create_study(sampler=self.sampler(study.campaign.seed), direction=study.experiment.goal)
+        self._space: dict[str, Any] = {}
+        for name, free in study.free.items():
+            low, high = free.low or 0, free.high or 0
+            if free.choices:
+                self._space[name] = distributions.CategoricalDistribution(free.choices)
+            elif free.integer:
+                self._space[name] = distributions.IntDistribution(int(low), int(high), log=free.log)
+            else:
+                self._space[name] = distributions.FloatDistribution(low, high, log=free.log)
+
+    def _ask(self, count: int) -> list[tuple[dict[str, Any], Any]]:
+        return [(trial.params, trial) for trial in (self._optuna.ask(self._space) for _ in range(count))]
+
+    def _tell(self, run: Experiment, handle: Any, score: float) -> None:
+        from optuna.trial import TrialState, create_trial
+
+        params = {name: run.params[name] for name in self._space}
+        if handle and handle.params == params:
+            self._optuna.tell(handle, score)
+            return
+        if handle:
+            self._optuna.tell(handle, state=TrialState.FAIL)
+        self._optuna.add_trial(create_trial(params=params, distributions=self._space, value=score))
+
+
+class GestPlanner(_AskTell):
+    """Plans with a gest-api generator, as libEnsemble and Xopt have them.
+
+    Each variable runs from 0 to 1, so that a generator of continuous variables serves for every kind of parameter.
+    """
+
+    @abstractmethod
+    def generator(self, vocs: Any, seed: int) -> Any:
+        """Make the generator. The objective in `vocs` is named "score"."""
+
+    def __init__(self, study: Study) -> None:
+        from gest_api.vocs import VOCS
+
+        super().__init__(study)
+        variables = {name: [0.0, 1.0] for name in study.free}
+        vocs = VOCS(variables=variables, objectives={"score": study.experiment.goal.upper()})
+        self._generator = self.generator(vocs, study.campaign.seed)
+
+    def _ask(self, count: int) -> list[tuple[dict[str, Any], Any]]:
+        return [(self._params(point), point) for point in self._generator.suggest(count)]
+
+    def _params(self, point: dict[str, Any]) -> dict[str, Any]:
+        return {name: free.from_unit(min(max(float(point[name]), 0), 1)) for name, free in self.study.free.items()}
+
+    def _tell(self, run: Experiment, handle: Any, score: float) -> None:
+        if handle is None or self.study.completed(self._params(handle)) != run.params:
+            handle = {name: free.to_unit(run.params[name]) for name, free in self.study.free.items()}
+        self._generator.ingest([{**handle, "score": score}])

@@ -1,0 +1,49 @@
+"""The free parameters as a unit cube, and as the features that a model sees."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pipeline.planners.process import Array
+from pipeline.study.parameters import Parameter
+
+
+class Space:
+    def __init__(self, free: dict[str, Parameter]) -> None:
+        self._free = free
+        self.axes = len(free)
+        self.categorical = np.array([bool(parameter.choices) for parameter in free.values()])
+
+    def positions(self, params: Iterable[Mapping[str, Any]]) -> Array:
+        rows = [[parameter.to_unit(each[name]) for name, parameter in self._free.items()] for each in params]
+        return np.array(rows, dtype=float).reshape(-1, self.axes)
+
+    def params(self, position: Array) -> dict[str, Any]:
+        return {name: free.from_unit(at) for (name, free), at in zip(self._free.items(), position, strict=True)}
+
+    def key(self, params: Mapping[str, Any]) -> str:
+        return repr([params[name] for name in self._free])
+
+    def features(self, positions: Array) -> Array:
+        """Whole numbers are rounded, and each choice gets an axis of its own, so that choices have no order."""
+        columns = []
+        for parameter, column in zip(self._free.values(), positions.T, strict=True):
+            if parameter.choices:
+                count = len(parameter.choices)
+                columns += [0.5 * (np.minimum(column * count, count - 1).astype(int) == i) for i in range(count)]
+            elif parameter.integer:
+                first, last = parameter.ends
+                scaled = first + column * (last - first)
+                whole = np.clip(np.round(np.exp(scaled) if parameter.log else scaled), parameter.low, parameter.high)
+                columns.append(((np.log(whole) if parameter.log else whole) - first) / (last - first))
+            else:
+                columns.append(column)
+        return np.column_stack(columns)
+
+    def around(self, centres: Array, count: int, widths: tuple[float, float], rng: np.random.Generator) -> Array:
+        """Positions near the centres, at distances spread evenly in the logarithm."""
+        origins = centres[rng.integers(len(centres), size=count)]
+        steps = np.exp(rng.uniform(np.log(widths[0]), np.log(widths[1]), (count, 1))) * rng.normal(size=origins.shape)
+        moved = np.clip(origins + steps, 0, 1)
+        return np.where(self.categorical & (rng.random(origins.shape) < 0.15), rng.random(origins.shape), moved)
