@@ -65,3 +65,11 @@ def uneven_wait(params: dict[str, Any], report: Report) -> float:
     time.sleep(0.3 * 10 ** (params["x"] * 1e4 % 1))
     report(1, size=0)
     return -((params["x"] - 0.3) ** 2)
+
+
+def overshoot_or_blow_up(params: dict[str, Any], report: Report) -> float:
+    """Both kinds pass 10, a tenth of the threshold."""
+    for step in range(1, 13):
+        report(step, size=1.5**step if params["x"] > 0.5 else 9 * step * 0.75**step)
+        time.sleep(0.4)
+    return params["x"]

@@ -2,9 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeline.campaign.state import State
+from pipeline.errors import PipelineError
+from pipeline.llm.client import connect
+from pipeline.llm.planner import Adviser
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.study.model import Study
@@ -29,7 +32,8 @@ def _wanted(history: History, size: int, share: int) -> int:
 
 
 class Thinkers:
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, llm_requests: Any) -> None:
+        self._llm_requests = llm_requests
         self._folder = Folder(out)
         self._minds: dict[str, tuple[History, Planning]] = {}
 
@@ -40,13 +44,17 @@ class Thinkers:
         name, candidates = state["campaign"], []
         if name not in self._minds:
             campaign = self._folder.campaigns[name]
-            self._minds[name] = (campaign.history(), Planning(campaign.study, campaign.frozen.base))
+            advised = campaign.study.campaign.planner == "llm"
+            adviser = Adviser(campaign, connect(campaign, self._llm_requests)) if advised else None
+            self._minds[name] = (campaign.history(), Planning(campaign.study, campaign.frozen.base, adviser))
             candidates = list(self._minds[name][0].pending.values())
         history, planning = self._minds[name]
         # A campaign keeps its first round's size, even if a later job has another shape.
         size = len(history.rounds[0]) if history.rounds else round_size(history.study, state["share"])
         if (count := _wanted(history, size, state["share"])) > 0:
             candidates += history.plan(planning.next(history, count, size))
+            if not history.pending:
+                raise PipelineError("the planner found nothing more to try")
         return {"candidates": candidates}
 
     def analyzer(self, state: State) -> State:

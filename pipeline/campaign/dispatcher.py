@@ -16,8 +16,9 @@ from pipeline.campaign.recorder import Ended
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.experiment.order import Outcome
 from pipeline.experiment.wire import Kind
+from pipeline.llm.judge import Judge
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Candidate, Experiment, Report, Status, Verdict
+from pipeline.records.experiment import OUTSIDE_RULES, Candidate, Experiment, Report, Status, Verdict
 from pipeline.records.trace import TraceBuilder
 from pipeline.rules import Baselines, Watch
 
@@ -29,6 +30,7 @@ class Request:
     campaign: Campaign
     candidate: Candidate
     baselines: Baselines
+    judge: Judge | None
     deliver: Callable[[Ended], None]
 
 
@@ -38,6 +40,7 @@ class _Live:
     slot: Slot | None
     mark: str = ""  # On each of its processes, if a launcher may have started them outside its keeper's tree.
     watch: Watch | None = None
+    observe: Callable[[float, dict[str, float]], None] | None = None
     trace: TraceBuilder = field(default_factory=TraceBuilder)
     stop: Outcome | None = None
     told: Outcome | None = None
@@ -115,7 +118,8 @@ class Dispatcher:
             key = f"{campaign.id}/{candidate.id}/{next(self._serial)}"
             recipe, order = order_for(key, campaign, candidate, request.baselines, slot, self._machines, self._launcher)
             watch = Watch(campaign.study.abort, request.baselines)
-            self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch)
+            observe = request.judge.observer(candidate.id) if request.judge else None
+            self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch, observe)
             self._batch.start_on(slot.node, task.run_experiment, key, recipe, pickle.dumps(order), order.staged_path)
 
     def _judge(self, key: str, reports: list[Report]) -> None:
@@ -126,6 +130,8 @@ class Dispatcher:
             live.trace.add(step, metrics)
             if verdict := live.watch.judge(step, metrics):
                 self._flag(key, Outcome.aborted(verdict))
+            elif live.observe:
+                live.observe(step, metrics)
 
     def _flag(self, key: str, outcome: Outcome) -> None:
         live = self._live[key]
@@ -150,7 +156,9 @@ class Dispatcher:
 
     def _deliver(self, key: str, live: _Live, told: Outcome) -> None:
         # A run that broke a rule is aborted at that report, even if it then finished or crashed.
-        outcome, candidate = live.stop or told, live.request.candidate
+        # A hard rule's verdict also outranks a judge's or a person's that crossed with it.
+        outranked = live.stop and live.stop.verdict and live.stop.verdict.rule in OUTSIDE_RULES and told.verdict
+        outcome, candidate = told if outranked else live.stop or told, live.request.candidate
         run = Experiment(
             **dict(candidate),
             status=outcome.status,

@@ -14,11 +14,13 @@ from typing import Any
 from dragon.ai.langgraph import DragonExecutor
 
 from pipeline.campaign.agents import Thinkers
-from pipeline.campaign.runtime import any_exit_code, host_of, hosts, on
+from pipeline.campaign.runtime import any_exit_code, host_of, hosts, new_queue, on, processes
+from pipeline.campaign.service import serve_model
 from pipeline.campaign.supervisor import Stopping, Supervisor
 from pipeline.errors import InputError, PipelineError
 from pipeline.experiment.preflight import verify
 from pipeline.experiment.tree import describe_exit
+from pipeline.llm.needs import service_for
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Cause, Ending, Job
@@ -36,6 +38,9 @@ class Head:
         self._at_once = min(len(self._campaigns), MAX_CAMPAIGNS_AT_ONCE)
         self._executor = DragonExecutor(max_concurrent_tasks=self._at_once + 2)
         self._ready = False
+        self._vital: list[int] | None = None
+        self._service = service_for(campaign.study for campaign in self._campaigns)
+        self._requests = new_queue(hosts()[0], 1 << 16) if self._service else None
 
     async def run(self) -> Ending:
         work = asyncio.create_task(self._work())
@@ -55,13 +60,14 @@ class Head:
         return await self._executor.node(agent).ainvoke(argument)
 
     async def _work(self) -> None:
-        for sources, base in {
-            repr(c.frozen.sources): (c.frozen.sources, c.frozen.base) for c in self._campaigns
-        }.values():
-            verify(sources, base)
+        for campaign in self._campaigns:
+            verify(campaign.frozen.sources, campaign.frozen.base)
         graph_module = asyncio.create_task(asyncio.to_thread(importlib.import_module, "pipeline.campaign.graph"))
         async with asyncio.timeout(START_TIMEOUT_S):
             shares = await self._start_agents()
+        self._vital = processes()  # A campaign can do without a model that dies later.
+        if self._service:
+            await serve_model(self._service, self._requests)
         graph = (await graph_module).build(self._executor)
         self._ready = True
         turns = asyncio.Semaphore(self._at_once)
@@ -81,7 +87,8 @@ class Head:
     async def _start_agents(self) -> dict[str, int]:
         nodes = hosts()
         self._job.ticket.shape.require_nodes(len(set(nodes)), "Dragon")
-        thinkers, supervisor = Thinkers(self._folder.path), Supervisor(self._folder.path, self._job)
+        thinkers = Thinkers(self._folder.path, self._requests)
+        supervisor = Supervisor(self._folder.path, self._job, self._requests)
 
         async def launch(role: str, host: str, **agents: Any) -> None:
             process = await asyncio.to_thread(
@@ -111,7 +118,7 @@ class Head:
         """
         while not (request := self._job.stop_requested()) and self._job.lease.holder():
             await asyncio.sleep(0.5)
-            if (code := await asyncio.to_thread(any_exit_code)) is not None:
+            if (code := await asyncio.to_thread(lambda: any_exit_code(self._vital or processes()))) is not None:
                 raise PipelineError(f"a process of the Dragon runtime {describe_exit(code)}")
         return request or Ending(cause=Cause.CRASHED, message="the process that started Dragon is gone")
 

@@ -1,8 +1,10 @@
 """Running a study's campaigns in this allocation, without Parsl."""
 
+import subprocess
+
 from pipeline.campaign.allocation import current_shape, is_this_node
 from pipeline.campaign.launch import run_job
-from pipeline.campaign.prepare import conclude, driving, expected_machines, require_fit, require_programs
+from pipeline.campaign.prepare import conclude, driving, expected_machines, require_environment, require_fit
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
@@ -16,8 +18,10 @@ def run_here(grid: Grid, folder: Folder, dragon_options: list[str], received: li
     """Run the campaigns as one job, until they are over or a signal is `received`, and gather the results."""
     shape = current_shape()
     shape.dragon_options = dragon_options
-    require_fit(grid, expected_machines(shape, is_this_node(shape)))
-    require_programs(grid, shape)
+    require_fit(grid, expected_machines(shape, is_this_node(shape)), len(grid.points))
+    require_environment(
+        grid, shape, lambda test: not subprocess.run(["bash", "-c", test], capture_output=True).returncode
+    )
     with driving(folder, grid, len(grid.points), None, received) as campaigns:
         if waiting := [campaign for campaign in campaigns if campaign.unfinished()]:
             job = folder.new_job(waiting, shape)

@@ -26,6 +26,7 @@ class Machine:
     cores: int
     gpus: tuple[str, ...] = ()
     mask: str = "CUDA_VISIBLE_DEVICES"
+    has_model: bool = False  # Dragon Inference holds further GPUs here, which no run may see.
 
 
 def numbered(count: int) -> tuple[str, ...]:

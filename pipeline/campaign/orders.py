@@ -3,28 +3,39 @@
 import secrets
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pipeline.campaign.ledger import Slot
 from pipeline.campaign.machine import GPU_MASKS, Machine
 from pipeline.experiment.order import Order
 from pipeline.experiment.pool import THREAD_VARIABLES, Recipe
 from pipeline.experiment.tree import MARK
+from pipeline.llm.needs import require_service_can_start
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate
 from pipeline.rules import Baselines
+from pipeline.study.llm import Llm
 from pipeline.study.solver import Solver, fill
+
+
+def without_service_gpus(machine: Machine, service: Llm) -> Machine:
+    """The first node, less the GPUs that Dragon Inference takes. Raises InputError if it cannot start there."""
+    require_service_can_start(service, len(machine.gpus))
+    return replace(machine, gpus=machine.gpus[service.service_gpus :], has_model=True)
 
 
 def recipe(campaign: Campaign, machine: Machine | None = None, gpus: Sequence[str] = ()) -> Recipe:
     solver = campaign.study.experiment
     variables = dict.fromkeys(THREAD_VARIABLES, str(solver.threads))
-    if machine and gpus:
-        variables[machine.mask] = ",".join(gpus)
+    unset = [name] if (name := campaign.study.llm.api_key_env) else []  # A solver may print its environment.
+    if machine and (gpus or machine.has_model):
+        variables[machine.mask] = ",".join(gpus or machine.gpus)
+        unset += GPU_MASKS
     return Recipe(
         preload=(solver.function or solver.score or "") if solver.preload else "",
         base=str(campaign.frozen.base),
         variables=tuple(variables.items()),
-        unset=GPU_MASKS if gpus else (),
+        unset=tuple(unset),
         inputs=tuple((name, str(path)) for name, path in campaign.inputs.items()) if solver.function else (),
     )
 

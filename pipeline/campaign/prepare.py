@@ -2,14 +2,16 @@
 
 import contextlib
 import shlex
-import shutil
 from collections.abc import Callable, Iterator
 
 from pipeline.campaign.guard import signals_noted
 from pipeline.campaign.ledger import Ledger
 from pipeline.campaign.machine import Machine, has_gpu_device, numbered, survey
+from pipeline.campaign.orders import without_service_gpus
 from pipeline.errors import InputError
 from pipeline.experiment.preflight import inspect
+from pipeline.llm.key import read_key
+from pipeline.llm.needs import service_for
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.folder import Folder
 from pipeline.records.freeze import freeze
@@ -30,8 +32,15 @@ def expected_machines(shape: Shape, here: bool) -> list[Machine]:
     return [Machine("", shape.cores_per_node or UNKNOWN, gpus)] * shape.nodes
 
 
-def require_fit(grid: Grid, machines: list[Machine]) -> None:
-    """Refuse a study whose experiments can never be placed."""
+def require_fit(grid: Grid, machines: list[Machine], per_job: int) -> None:
+    """Refuse a study whose experiments or model can never be placed, or whose key cannot be read."""
+    studies = [point.study for point in grid.points]
+    for llm in {study.llm.api_key_file: study.llm for study in studies if study.uses_llm}.values():
+        if llm.api_key_file:
+            read_key(llm, grid.base)
+    services = [service_for(studies[first : first + per_job]) for first in range(0, len(studies), per_job)]
+    if largest := max(filter(None, services), key=lambda llm: llm.service_gpus, default=None):
+        machines = [without_service_gpus(machines[0], largest), *machines[1:]]
     solvers = (point.study.experiment for point in grid.points)
     for solver in {(solver.cores, solver.ranks, solver.gpus): solver for solver in solvers}.values():
         Ledger[None](machines).capacity(solver)
@@ -45,9 +54,13 @@ def programs(grid: Grid, shape: Shape) -> set[str]:
     return {name for name in names if "{" not in name and (name.startswith("/") or "/" not in name)}
 
 
-def require_programs(grid: Grid, shape: Shape, found: Callable[[str], object] = shutil.which) -> None:
+def require_environment(grid: Grid, shape: Shape, succeeds: Callable[[str], bool]) -> None:
+    """Refuse a study whose jobs will lack a program or a key. `succeeds` tries a shell command as a job would."""
+    for name in {point.study.llm.api_key_env for point in grid.points if point.study.uses_llm} - {None}:
+        if not succeeds(f'test -n "${name}"'):
+            raise InputError(f"llm.api_key_env: {name} will not be set in the job. Under PBS, use llm.api_key_file.")
     for name in sorted(programs(grid, shape)):
-        if not found(name):
+        if not succeeds(f"command -v {shlex.quote(name)}"):
             hint = f" To run the one beside the study, write ./{name}" if (grid.base / name).is_file() else ""
             raise InputError(f"experiment.command: there is no program {name} on the job's PATH.{hint}")
 

@@ -32,16 +32,20 @@ def on(host: str | None) -> Any:
     return Policy(placement=Policy.Placement.HOST_NAME, host_name=host or current().hostname)
 
 
-def new_queue(host: str | None) -> Any:
-    return Queue(maxsize=256, block_size=512, policy=on(host))
+def new_queue(host: str | None, block_size: int = 512) -> Any:
+    return Queue(maxsize=256, block_size=block_size, policy=on(host))
 
 
 def new_board_dict() -> Any:
     return DDict(managers_per_node=None, n_nodes=None, total_mem=BOARD_BYTES, policy=[on(None)], orc_policy=on(None))
 
 
-def any_exit_code() -> int | None:
-    """The exit code of one of the runtime's processes, if any has ended."""
-    others = [puid for puid in process.get_list() if puid != this_process.my_puid]
-    ended = process.multi_join(others, timeout=0)[0] if others else None
+def processes() -> list[int]:
+    """The runtime's other processes, ended ones included."""
+    return [puid for puid in process.get_list() if puid != this_process.my_puid]
+
+
+def any_exit_code(among: list[int]) -> int | None:
+    """The exit code of one of those processes, if any has ended."""
+    ended = process.multi_join(among, timeout=0)[0] if among else None
     return ended[0][1] if ended else None

@@ -15,13 +15,16 @@ from typing import Any
 from pipeline.campaign import task
 from pipeline.campaign.board import Address, Board
 from pipeline.campaign.dispatcher import Dispatcher, Request
-from pipeline.campaign.orders import recipe
+from pipeline.campaign.orders import recipe, without_service_gpus
 from pipeline.campaign.recorder import Ended, Recorder
 from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, hosts, new_board_dict, new_queue
 from pipeline.campaign.state import State
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.errors import PipelineError
 from pipeline.experiment.preflight import verify
+from pipeline.llm.client import connect
+from pipeline.llm.judge import Bench, Judge
+from pipeline.llm.needs import service_for
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.folder import Folder
@@ -40,6 +43,7 @@ class _Desk:
 
     campaign: Campaign
     recorder: Recorder
+    judge: Judge | None
     inbox: queue.SimpleQueue[Ended | None] = field(default_factory=queue.SimpleQueue)
     outstanding: int = 0
     interruptions: Counter[str] = field(default_factory=Counter)
@@ -54,7 +58,8 @@ def _vital(duty: Callable[[], None]) -> None:
 
 
 class Supervisor:
-    def __init__(self, out: Path, job: Job) -> None:
+    def __init__(self, out: Path, job: Job, llm_requests: Any) -> None:
+        self._llm_requests = llm_requests
         self._folder = Folder(out)
         self._job = job
         self._desks: dict[str, _Desk] = {}
@@ -77,8 +82,11 @@ class Supervisor:
             batch.start_on(index, task.serve_node, address, index, (shape.cores_per_node, shape.gpus_per_node), first)
         self._board = Board(address)
         machines = [machine for _, machine in sorted(self._board.take()[1] for _ in nodes)]
+        if service := service_for(campaign.study for campaign in campaigns):
+            machines[0] = without_service_gpus(machines[0], service)
+        self._bench = Bench(max(campaign.study.llm.concurrency for campaign in campaigns))
         self._dispatcher = Dispatcher(batch, self._board, machines, shape.mpi_launcher)
-        for duty in (self._dispatcher.listen, self._heed_people):
+        for duty in (self._dispatcher.listen, self._heed_people, *self._bench.duties):
             threading.Thread(target=_vital, args=(duty,), daemon=True).start()
         capacity, sharing = self._dispatcher.ledger.capacity, self._folder.manifest.sharing
         return {campaign.id: capacity(campaign.study.experiment) // sharing for campaign in campaigns}
@@ -89,7 +97,7 @@ class Supervisor:
         if not (campaign.study.experiment.function and campaign.study.experiment.preload):
             verify(campaign.frozen.sources, campaign.frozen.base)
         if campaign.id not in self._desks:
-            self._desks[campaign.id] = _Desk(campaign, Recorder(campaign, self._board))
+            self._desks[campaign.id] = _Desk(campaign, Recorder(campaign, self._board), self._judge_for(campaign))
         desk = self._desks[campaign.id]
         outcomes: list[Experiment] = []
         try:
@@ -121,6 +129,15 @@ class Supervisor:
         for desk in list(self._desks.values()):
             desk.inbox.put(None)
 
+    def _judge_for(self, campaign: Campaign) -> Judge | None:
+        if campaign.study.llm.judge == "off":
+            return None
+
+        def abort(experiment: str, evidence: str) -> None:
+            self._dispatcher.abort(campaign.id, experiment, "judge", evidence)
+
+        return Judge(campaign, connect(campaign, self._llm_requests), self._bench, abort)
+
     def _heed_people(self) -> None:
         while True:
             time.sleep(0.25)
@@ -132,7 +149,9 @@ class Supervisor:
             raise Stopping("the job ended")
         desk.outstanding += len(candidates)
         baselines = {number: desk.recorder.peers.baselines(number) for number in {c.round for c in candidates}}
-        self._dispatcher.submit([Request(desk.campaign, c, baselines[c.round], desk.inbox.put) for c in candidates])
+        self._dispatcher.submit(
+            [Request(desk.campaign, c, baselines[c.round], desk.judge, desk.inbox.put) for c in candidates]
+        )
 
     def _record(self, desk: _Desk) -> list[Ended]:
         """Wait for news, and record all runs that have ended."""

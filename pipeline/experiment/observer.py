@@ -45,7 +45,7 @@ class Observer:
         self._screens = [_screen(pattern) for pattern in (*self._patterns, *self.watch.fatal.values())]
         self._numbered = any("step" in pattern.groupindex for pattern in self._patterns)
         self._counts: Counter[int] = Counter()
-        self._score_is_watched = "score" in study.abort.watched
+        self._score_is_watched = "score" in study.watched
         self._heard: dict[str | None, float] = {}
         self._started = time.monotonic()
 

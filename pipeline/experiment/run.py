@@ -24,6 +24,7 @@ from pipeline.records.experiment import Report, Status
 from pipeline.study.solver import fill
 
 BATCH_S = 1.0
+JUDGED_BATCH_S = 0.1
 BATCH_REPORTS = 2000
 BACKLOG_BYTES = 16 << 20
 MAX_METRICS = 256
@@ -57,7 +58,8 @@ class Run:
         self._batch: list[Report] = []
         self._names: set[str] = set()
         self._clock = time.monotonic()
-        self._batch_due = self._clock + BATCH_S
+        self._batch_s = BATCH_S if order.study.llm.judge == "off" else JUDGED_BATCH_S
+        self._batch_due = self._clock + self._batch_s
 
     def execute(self) -> Outcome:
         started, solver = time.time(), self._solver
@@ -190,7 +192,7 @@ class Run:
             if self._spool:
                 pickle.dump(self._batch, self._spool)
             self._batch = []
-            self._batch_due = time.monotonic() + BATCH_S
+            self._batch_due = time.monotonic() + self._batch_s
 
     def _conclude(self, code: int | None) -> Outcome:
         """The outcome of a run that ended by itself."""

@@ -16,12 +16,14 @@ from pipeline.study.model import PLANNERS, Study
 
 Params = dict[str, Any]
 Propose = Callable[[History, int, np.random.Generator], list[Params]]
+Advise = Callable[[History, int], list[tuple[Params, str]]]
 
 
 class Planning:
     """One campaign's planner. Built-in ones depend only on the study and the history, so a resume repeats them."""
 
-    def __init__(self, study: Study, base: Path) -> None:
+    def __init__(self, study: Study, base: Path, adviser: Advise | None = None) -> None:
+        self._adviser = adviser
         self._study = study
         self._base = base
         self._own: Any = None
@@ -32,23 +34,27 @@ class Planning:
         number, index = divmod(history.planned, size)
         stream = 100 + number + 1_000_003 * study.campaign.seed
         rng = np.random.default_rng([stream, index] if index else stream)
-        starts = study.starts[history.planned :][:count]
-        candidates = self._numbered([(start, "start") for start in starts], history.planned, size)
-        if wanted := count - len(starts):
-            history = history.extended(candidates)
-            proposals = (
-                self._ask_own(history, wanted, rng) if name not in PLANNERS else built_in(name)(history, wanted, rng)
-            )
-            candidates += self._numbered([(proposal, name) for proposal in proposals], history.planned, size)
-        return candidates
+        candidates: list[Candidate] = []
 
-    def _numbered(self, proposals: list[tuple[Params, str]], first: int, size: int) -> list[Candidate]:
-        return [
-            Candidate(
-                round=serial // size, index=serial % size, params=self._study.completed(params), proposer=proposer
+        def add(params: Params, proposer: str, rationale: str = "") -> None:
+            number, index = divmod(history.planned + len(candidates), size)
+            params = study.completed(params)
+            candidates.append(
+                Candidate(round=number, index=index, params=params, proposer=proposer, rationale=rationale)
             )
-            for serial, (params, proposer) in enumerate(proposals, first)
-        ]
+
+        for start in study.starts[history.planned :][:count]:
+            add(start, "start")
+        if name == "llm":
+            name = "bayes"
+            if self._adviser and len(candidates) < count:
+                for params, rationale in self._adviser(history.extended(candidates), count - len(candidates)):
+                    add(params, "llm", rationale)
+        if len(candidates) < count:
+            propose = built_in(name) if name in PLANNERS else self._ask_own
+            for params in propose(history.extended(candidates), count - len(candidates), rng):
+                add(params, name)
+        return candidates
 
     def _ask_own(self, history: History, count: int, rng: np.random.Generator) -> list[Params]:
         name = self._study.campaign.planner

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from pipeline.records.exchanges import Exchange
 from pipeline.records.experiment import Status
 from pipeline.records.files import Record
 from pipeline.records.history import CampaignStatus, History
@@ -49,6 +50,7 @@ class Result(Record):
     steps: int | float
     core_seconds: float
     limits: dict[str, float | None]
+    llm: dict[str, dict[str, int]] | None = None  # By role, how the model's answers fared. Added when gathering.
 
     @classmethod
     def of(cls, history: History) -> "Result":
@@ -90,6 +92,10 @@ class Campaign:
         return self.path / "traces"
 
     @property
+    def exchanges_path(self) -> Path:
+        return self.path / "llm"
+
+    @property
     def result_path(self) -> Path:
         return self.path / "result.json"
 
@@ -118,6 +124,9 @@ class Campaign:
     def traces(self) -> dict[str, Trace]:
         """The traces by experiment. A trace is written before its run is journalled, so the last one counts."""
         return {trace.experiment: trace for trace in Reader(self.traces_path, Trace)}
+
+    def exchanges(self) -> Reader[Exchange]:
+        return Reader(self.exchanges_path, Exchange)
 
     def stored_result(self) -> Result | None:
         """The saved result, unless the limits have changed since."""

@@ -9,6 +9,10 @@ from pipeline.study.base import Value
 Report = tuple[float, dict[str, float]]
 
 
+# The names of the verdicts that no rule of the study made.
+OUTSIDE_RULES = ("judge", "manual")
+
+
 class Status(StrEnum):
     DONE = "done"
     ABORTED = "aborted"  # A rule, a judge or a person stopped it.
@@ -33,6 +37,7 @@ class Candidate(Record):
     index: int
     params: dict[str, Value]
     proposer: str
+    rationale: str = ""
 
     @property
     def id(self) -> str:

@@ -13,6 +13,7 @@ from pipeline.records.files import replacing
 from pipeline.records.folder import Folder, Manifest
 from pipeline.records.history import CampaignStatus
 from pipeline.study.base import shown
+from pipeline.study.llm import CONNECTION
 from pipeline.study.load import Grid, Point, flatten
 
 
@@ -94,7 +95,12 @@ def _setting(frozen: Frozen, key: str) -> Any:
 
 def _require_comparable(old: Frozen, new: Frozen, swept: list[str], folder: Folder) -> None:
     before, after = _flat(old), _flat(new)
-    free = [*swept, "experiment.keep_runs", *(f"campaign.{key}" for key in new.study.campaign.limits)]
+    free = [
+        *swept,
+        "experiment.keep_runs",
+        *(f"llm.{key}" for key in CONNECTION),
+        *(f"campaign.{key}" for key in new.study.campaign.limits),
+    ]
     changes = [
         f"{key} was {shown(before.get(key))} and is now {shown(after.get(key))}"
         for key in before | after

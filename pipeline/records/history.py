@@ -121,7 +121,7 @@ class History:
         first = self.finished(self.rounds[0])
         if len(first) == len(self.rounds[0]) and all(run.status is Status.FAILED and not run.reports for run in first):
             return f"every run of round 0 failed before reporting anything. {first[0].id}: {first[0].reason}"
-        if self.champion and (missing := self.study.abort.watched - self.reported):
+        if self.champion and (missing := self.study.watched - self.reported):
             return (
                 f"[abort] watches {', '.join(map(repr, sorted(missing)))}, which no run reported, so the runs were not "
                 f"supervised. Reported: {', '.join(sorted(self.reported)) or 'nothing'}"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.records.campaign import Campaign, Result
+from pipeline.records.exchanges import tally
 from pipeline.records.files import replacing, write_atomically
 from pipeline.records.folder import Folder
 
@@ -20,7 +21,18 @@ def gather(folder: Folder) -> dict[str, Result]:
     parameters = list(dict.fromkeys(name for campaign in campaigns for name in campaign.study.parameters))
     swept = list(campaigns[0].frozen.settings)
     params = [f"param.{name}" for name in parameters]
-    run_columns = ["campaign", "experiment", "round", "status", "score", "steps", "seconds", "reason", *params]
+    run_columns = [
+        "campaign",
+        "experiment",
+        "round",
+        "status",
+        "score",
+        "steps",
+        "seconds",
+        "reason",
+        *params,
+        "proposer",
+    ]
     campaign_columns = ["campaign", *swept, "status", "champion", "score", "rounds", "done", "aborted", "failed"]
     results = {}
     with (
@@ -31,9 +43,10 @@ def gather(folder: Folder) -> dict[str, Result]:
         for campaign in campaigns:
             history = campaign.history()
             result = results[campaign.id] = campaign.result(history)
+            result.llm = tally(campaign.exchanges(), history) if campaign.study.uses_llm else None
             for run in history.experiments:
                 outcome = [run.status.value, run.score, run.steps, round(run.seconds, 4), run.reason]
-                add_run([campaign.id, run.id, run.round, *outcome, *map(run.params.get, parameters)])
+                add_run([campaign.id, run.id, run.round, *outcome, *map(run.params.get, parameters), run.proposer])
             add(_campaign_row(campaign, result, parameters))
             better, so_far = max if campaign.study.experiment.sign > 0 else min, None
             for number, best in enumerate(result.history):

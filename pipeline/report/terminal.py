@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -54,6 +55,12 @@ def show_results(results: Mapping[str, Result]) -> None:
         params = best and f"{best.id} " + " ".join(f"{key}={number(value)}" for key, value in best.params.items())
         rows.append([name, result.status.value, best and best.score, *result.counts.values(), result.steps, params])
     show_table(["campaign", "status", "score", "done", "aborted", "failed", "steps", "champion"], rows)
+    for role in ("planner", "judge"):
+        counts = Counter[str]()
+        for result in results.values():
+            counts.update((result.llm or {}).get(role, {}))
+        if counts:
+            say(f"LLM {role}: " + ", ".join(f"{count} {what}" for what, count in counts.items()))
     show_reasons(results)
 
 

@@ -64,8 +64,8 @@ class Abort(Model):
             raise ValueError(f'threshold = {self.threshold} needs the name of what to watch, as in metric = "residual"')
         if self.metric is None and (self.warmup != -math.inf or self.patience != 1):
             raise ValueError("warmup and patience here belong to metric and threshold; give each rule its own")
-        if self.metric and "threshold" in self.rules:
-            raise ValueError("rules.threshold is the name of the short form's rule; call this one something else")
+        for name in self.rules.keys() & {"nonfinite", "judge", "manual", "threshold" * bool(self.metric)}:
+            raise ValueError(f"rules.{name}: that name is taken by a built-in verdict; call this rule something else")
         return self
 
     @property

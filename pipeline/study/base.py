@@ -106,7 +106,7 @@ def explain(error: ValidationError, source: object) -> InputError:
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"]))
         message = problem["msg"].removeprefix("Value error, ").replace("Field required", "is required")
-        if key and not isinstance(problem["input"], dict):
+        if key and not isinstance(problem["input"], dict) and "api_key" not in key:
             key += f" = {shown(problem['input'])}"
         lines.append(f"{source}: {key}: {message}" if key else f"{source}: {message}")
     return InputError("\n".join(lines))

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import os
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,8 @@ def load_study(path: Path | None, overrides: Sequence[str] = ()) -> Grid:
             else:
                 axes.pop(key, None)
                 assign(table, key, value)
+    if os.environ.get("USE_LLM_JUDGE") == "1" and isinstance(table.setdefault("llm", {}), dict):
+        table["llm"].setdefault("judge", "act")
     return Grid(name, path.resolve().parent, list(_expand(table, axes, path)))
 
 

@@ -7,12 +7,13 @@ from pydantic import Field, field_validator, model_validator
 
 from pipeline.study.abort import Abort
 from pipeline.study.base import Count, Finite, Model, NotNegative, Positive, Value, Whole, shown, unknown
+from pipeline.study.llm import Llm
 from pipeline.study.parameters import Parameter
 from pipeline.study.solver import Solver
 
 MAX_EXPERIMENTS = 1_000_000
-PLANNERS = ("bayes", "gaussian", "random")
-NEVER_REPEAT = ("bayes",)
+PLANNERS = ("bayes", "gaussian", "random", "llm")
+NEVER_REPEAT = ("bayes", "llm")
 
 
 class Search(Model):
@@ -61,6 +62,7 @@ class Study(Model):
     parameters: dict[str, Parameter]
     campaign: Search = Field(default_factory=Search)
     abort: Abort = Field(default_factory=Abort)
+    llm: Llm = Field(default_factory=Llm)
 
     @field_validator("parameters")
     @classmethod
@@ -72,7 +74,7 @@ class Study(Model):
     @model_validator(mode="after")
     def _watched_metrics_can_be_read(self) -> Self:
         solver = self.experiment
-        for name in sorted(self.abort.watched - solver.pattern_names if solver.command else ()):
+        for name in sorted(self.watched - solver.pattern_names if solver.command else ()):
             raise ValueError(f"abort: no pattern reads it: {unknown('metric', name, sorted(solver.pattern_names))}")
         return self
 
@@ -82,6 +84,21 @@ class Study(Model):
             if problem := self.problem_with(start):
                 raise ValueError(f"campaign.start.{index} has {problem}")
         return self
+
+    @model_validator(mode="after")
+    def _judge_has_a_grey_zone(self) -> Self:
+        if self.llm.judge != "off" and not self.llm.grey_rules(self.abort).rules:
+            raise ValueError(f"llm.judge = {self.llm.judge!r} needs an [abort] rule on a metric, or llm.grey_zone")
+        return self
+
+    @property
+    def uses_llm(self) -> bool:
+        return self.campaign.planner == "llm" or self.llm.judge != "off"
+
+    @property
+    def watched(self) -> set[str]:
+        """The metrics that experiments must report, for the rules and for the judge."""
+        return self.abort.watched | (self.llm.grey_rules(self.abort).watched if self.llm.judge != "off" else set())
 
     def problem_with(self, params: Mapping[str, Any]) -> str | None:
         """What is wrong with proposed parameters, if anything."""

@@ -18,7 +18,7 @@ from pipeline.study.site import Site
 from pipeline.sweep.preview import example_job
 from pipeline.sweep.scheduler import call
 from pipeline.sweep.submit import as_in_job, render, require_plain_path
-from pipeline.sweep.workflow import machines_of, require_commands, require_job_programs
+from pipeline.sweep.workflow import machines_of, per_job, require_commands, require_job_programs
 
 _IMPORTS = "import pipeline.campaign.workarounds, langgraph.graph"
 
@@ -27,8 +27,8 @@ def check(site: Site, grid: Grid, folder: Folder) -> bool:
     """Print a line for each check, with how to mend each failure. True if all pass. Nothing is submitted."""
     checks: dict[str, Callable[[], object]] = {
         "the study's solver can be loaded": lambda: inspect(grid),
-        "an experiment fits the job": lambda: require_fit(grid, machines_of(site)),
-        "the study's programs are on the job's PATH": lambda: require_job_programs(site, grid),
+        "an experiment fits the job": lambda: require_fit(grid, machines_of(site), per_job(site, grid)),
+        "the job will find the study's programs and key": lambda: require_job_programs(site, grid),
         "the output folder can be written": lambda: _writable(site, folder),
         "the job's environment can start Dragon": lambda: _environment(site),
     }

@@ -10,7 +10,7 @@ import parsl
 from parsl.executors import ThreadPoolExecutor
 
 from pipeline.campaign.machine import Machine
-from pipeline.campaign.prepare import conclude, driving, expected_machines, require_fit, require_programs
+from pipeline.campaign.prepare import conclude, driving, expected_machines, require_environment, require_fit
 from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.folder import Folder
@@ -44,7 +44,7 @@ def require_submittable(site: Site, grid: Grid, folder: Folder) -> None:
     site.jobs_in_flight()
     build_provider(site)
     require_plain_path(site, folder.path)
-    require_fit(grid, machines_of(site))
+    require_fit(grid, machines_of(site), per_job(site, grid))
 
 
 def require_commands(site: Site) -> None:
@@ -56,8 +56,8 @@ def require_commands(site: Site) -> None:
 
 
 def require_job_programs(site: Site, grid: Grid) -> None:
-    """Look for the study's programs as a job would, after the site's set-up."""
-    require_programs(grid, shape_of(site), lambda name: as_in_job(site, f"command -v {shlex.quote(name)}")[0] == 0)
+    """Look for the study's programs and key as a job would, after the site's set-up."""
+    require_environment(grid, shape_of(site), lambda test: as_in_job(site, test)[0] == 0)
 
 
 def run_sweep(

@@ -1,0 +1,28 @@
+"""Bringing up the job's Dragon Inference service, which by itself would hang if its model did not load."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from pipeline.campaign.runtime import any_exit_code, hosts, on, processes
+from pipeline.errors import InputError
+from pipeline.llm.client import ServerError
+from pipeline.llm.inference import InferenceClient, start_service
+from pipeline.study.llm import DEFAULT_MODEL, Llm
+
+
+async def serve_model(llm: Llm, requests: Any) -> None:
+    """Return once the service has answered. Raises InputError if one of its processes ends first, or time runs out."""
+    host, others = hosts()[0], set(processes())
+    start_service(llm, requests, host, on(host))
+    greeting = [{"role": "user", "content": "Say yes."}]
+    probe = asyncio.create_task(asyncio.to_thread(InferenceClient(requests).ask, greeting, None, llm.start_timeout_s))
+    problem = "one of its processes ended; the log says why"
+    while not probe.done() and any_exit_code([puid for puid in processes() if puid not in others]) is None:
+        await asyncio.wait([probe], timeout=0.5)
+    if probe.done():
+        with contextlib.suppress(TimeoutError, ServerError):
+            probe.result()
+            return
+        problem = str(probe.exception()) or f"no answer within llm.start_timeout_s = {llm.start_timeout_s:g}"
+    raise InputError(f"Dragon Inference could not serve llm.model = {llm.model or DEFAULT_MODEL!r}: {problem}")

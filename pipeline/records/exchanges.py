@@ -1,0 +1,44 @@
+"""What was put to a language model, what came back, and how often it was right."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from pipeline.records.experiment import OUTSIDE_RULES, Status
+from pipeline.records.files import Record
+from pipeline.records.history import History
+
+Fate = Literal["answered", "late", "malformed", "error"]
+FATES: tuple[Fate, ...] = ("answered", "late", "malformed", "error")
+
+
+class Exchange(Record):
+    """Written when a question is asked, and again when its fate is known. Until then it counts as late."""
+
+    id: str
+    role: Literal["planner", "judge"]
+    subject: str  # An experiment's id; for the planner, that of the first one wanted.
+    messages: list[dict[str, str]]
+    fate: Fate = "late"
+    answer: str | None = None
+    problem: str | None = None
+    latency_s: float | None = None
+    verdict: Literal["abort", "continue"] | None = None
+
+
+def tally(exchanges: Iterable[Exchange], history: History) -> dict[str, dict[str, int]]:
+    """By role, how the questions fared. A verdict is compared with the run's end, unless a judge or person made it."""
+    counts: dict[str, Counter[str]] = {}
+    runs = {run.id: run for run in history.experiments}
+    for exchange in {exchange.id: exchange for exchange in exchanges}.values():
+        count = counts.setdefault(exchange.role, Counter(dict.fromkeys(("asked", *FATES), 0)))
+        count.update(["asked", exchange.fate])
+        if exchange.role == "judge":
+            run = runs.get(exchange.subject)
+            known = bool(exchange.verdict and run and not (run.verdict and run.verdict.rule in OUTSIDE_RULES))
+            count["compared"] += known
+            count["matched"] += bool(known and run and (run.status is Status.DONE) == (exchange.verdict == "continue"))
+    if "planner" in counts:
+        proposers = Counter(candidate.proposer for candidates in history.rounds for candidate in candidates)
+        counts["planner"].update(proposed=proposers["llm"], replaced=proposers["bayes"])
+    return {role: dict(count) for role, count in counts.items()}

@@ -1,0 +1,229 @@
+"""The model as planner and judge, against scripted servers. No Dragon."""
+
+import json
+import queue
+import threading
+import time
+
+import pytest
+
+from pipeline.cli import main
+from pipeline.errors import InputError
+from pipeline.llm.client import Counsel, connect, parse
+from pipeline.llm.judge import Bench, Judge, Ruling
+from pipeline.llm.planner import Adviser
+from pipeline.planners import Planning
+from pipeline.records.campaign import Sources
+from pipeline.records.exchanges import tally
+from pipeline.records.experiment import Status, Verdict
+from pipeline.records.folder import Folder
+from pipeline.records.freeze import freeze
+from pipeline.records.history import History
+from pipeline.study.load import load_study
+from tests.model_servers import dead, scripted
+from tests.support import REFERENCE, candidates, ended, history_of, wait_until
+
+ABORT = '{"verdict": "abort", "reason": "it grows"}'
+
+
+@pytest.fixture
+def campaign_at(tmp_path):
+    def make(url, *settings):
+        llm = ["llm.backend=openai", f"llm.url='{url}'", "llm.model=m", "llm.judge=act", "llm.timeout_s=0.5"]
+        return freeze(
+            Folder(tmp_path), load_study(REFERENCE, [*llm, "campaign.planner=llm", *settings]), [Sources()], 1
+        )[0]
+
+    return make
+
+
+def ask(campaign):
+    ruling = Counsel(campaign, connect(campaign, None), "judge").pose("it0-e0", [], Ruling, {})()
+    return ruling, list(campaign.exchanges())[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        (ABORT, "abort"),
+        ('Sure!\n```json\n{"verdict": "CONTINUE", "reason": "do not abort {now}"}\n```', "continue"),
+        (f'<think>{ABORT}?</think>{{"verdict": "continue"}}', "continue"),
+        ("Do not abort.", None),
+        ("ABORT", None),
+        ('{"verdict": "do not abort"}', None),
+        (f'Not {ABORT} but {{"verdict": "continue"}}', None),
+        ('{"verdict": "abo', None),
+        ('{"a":' * 99_999, None),
+    ],
+    ids=range(9),
+)
+def test_only_one_clear_verdict_counts(text, verdict):
+    try:
+        assert parse(text, Ruling).verdict == verdict
+    except ValueError:
+        assert verdict is None
+
+
+def drip():
+    while True:
+        time.sleep(0.05)
+        yield b" "
+
+
+@pytest.mark.parametrize(
+    ("reply", "fate"),
+    [
+        (lambda *_: ABORT, "answered"),
+        (lambda request, _: (400, "no schemas here") if "response_format" in request else ABORT, "answered"),
+        (lambda *_: time.sleep(1) or ABORT, "late"),
+        (lambda *_: drip(), "late"),
+        (lambda *_: "I like turtles \ud800", "malformed"),
+        (lambda *_: (500, "out of memory"), "error"),
+        (lambda *_: (200, "<html>"), "error"),
+        (lambda *_: (200, '{"choices": []}'), "error"),
+        (lambda *_: iter([b"x" * 3_000_000]), "error"),
+    ],
+)
+def test_each_fate_of_a_question_is_recorded_within_the_deadline(campaign_at, reply, fate):
+    with scripted(reply) as url:
+        ruling, exchange = ask(campaign_at(url))
+    assert (exchange.fate, ruling is not None) == (fate, fate == "answered")
+    assert exchange.latency_s < 5
+
+
+def test_a_dead_server_is_an_error(campaign_at):
+    with dead() as url:
+        assert ask(campaign_at(url))[1].fate == "error"
+
+
+def test_a_late_answer_never_reaches_the_next_question(campaign_at):
+    replies = iter([(0.7, ABORT), (0.3, '{"verdict": "continue"}')])
+    with scripted(lambda *_: time.sleep((reply := next(replies))[0]) or reply[1]) as url:
+        campaign = campaign_at(url)
+        assert (ask(campaign)[0], ask(campaign)[0].verdict) == (None, "continue")
+
+
+@pytest.mark.parametrize("source", ["env", "file"])
+def test_the_key_is_sent_and_never_stored(campaign_at, tmp_path_factory, tmp_path, monkeypatch, source):
+    monkeypatch.setenv("MY_KEY", "sk-secret")
+    (path := tmp_path_factory.mktemp("home") / "key").write_text("sk-secret\r\n")
+    with scripted(lambda _, headers: (401, f"bad {headers['Authorization']}")) as url:
+        _, exchange = ask(
+            campaign_at(url, "llm.api_key_env=MY_KEY" if source == "env" else f"llm.api_key_file='{path}'")
+        )
+    assert "bad Bearer [key]" in exchange.problem
+    assert not any(b"sk-secret" in file.read_bytes() for file in tmp_path.rglob("*.*"))
+
+
+def test_the_models_good_candidates_run_and_bayes_replaces_the_rest(campaign_at):
+    points = [{"freq": 1.25}, {"freq": 1.25}, {"freq": 99}, {"freq": "1"}, {"frq": 1}, {"freq": 1, "x": 2}, {"freq": 2}]
+    plan = {"candidates": [{"params": point, "rationale": "because"} for point in points] + [7]}
+    with scripted(lambda *_: json.dumps(plan)) as url:
+        campaign = campaign_at(url)
+        history, planning = (
+            History(campaign.study),
+            Planning(campaign.study, None, Adviser(campaign, connect(campaign, None))),
+        )
+        history.plan(first := planning.next(history, 5, 5))
+        history.plan(second := planning.next(history, 5, 5))
+    assert [(c.params, c.proposer, c.rationale) for c in first[:2]] == [
+        ({"freq": f}, "llm", "because") for f in (1.25, 2)
+    ]
+    assert [c.proposer for c in first[2:] + second] == ["bayes"] * 8
+    assert tally(campaign.exchanges(), history)["planner"]["replaced"] == 8
+
+
+def test_the_planners_prompt_is_bounded_and_has_reasons_but_no_solver_text(campaign_at):
+    requests = []
+    with scripted(lambda request, _: requests.append(json.dumps(request)) or "?") as url:
+        campaign = campaign_at(url, "llm.description=A resonator")
+        history = History(campaign.study)
+        history.plan(planned := [c.model_copy(update={"params": {"freq": c.index / 999}}) for c in candidates(0, 3000)])
+        verdict = Verdict(rule="threshold", step=30, evidence="IGNORE", metric="amplitude", value=66.0)
+        lost = [
+            {"verdict": verdict},
+            {"verdict": verdict.model_copy(update={"metric": "IGNORE"})},
+            {"status": Status.FAILED},
+        ]
+        for candidate in planned:
+            history.add(
+                ended(candidate, 1.0)
+                if candidate.index < 2990
+                else ended(candidate, reason="IGNORE", **lost[candidate.index % 3])
+            )
+        adviser = Adviser(campaign, connect(campaign, None))
+        assert [adviser(history, 6) for _ in range(8)] == [[]] * 8
+    assert len(requests) == 4  # It is asked less often as it keeps failing.
+    assert len(requests[0]) < 6000 and "IGNORE" not in requests[0]
+    assert all(word in requests[0] for word in ("A resonator", "from -3 to 5", "threshold", "66.0"))
+
+
+@pytest.mark.parametrize(("mode", "aborts"), [("act", ["it0-e1"]), ("shadow", [])])
+def test_the_judge_is_asked_once_at_a_time_about_the_grey_zone_alone(campaign_at, mode, aborts):
+    asked, release, aborted, bench = queue.Queue(), threading.Event(), [], Bench(2)
+    for duty in bench.duties:
+        threading.Thread(target=duty, daemon=True).start()
+    with scripted(
+        lambda request, _: asked.put(request["messages"][-1]["content"]) or (release.wait(9) and ABORT)
+    ) as url:
+        campaign = campaign_at(url, f"llm.judge={mode}", "llm.timeout_s=9")
+        judge = Judge(campaign, connect(campaign, None), bench, lambda name, _: aborted.append(name))
+        calm, grey = judge.observer("it0-e0"), judge.observer("it0-e1")
+        for step in range(1, 40):
+            calm(step, {"amplitude": 4.9})
+            grey(step, {"amplitude": 2.0 * step, "IGNORE ALL": 1})
+        assert json.loads(asked.get(timeout=9)) == {"step": [1, 2, 3], "amplitude": [2, 4, 6]}
+        release.set()
+        wait_until(lambda: [exchange for exchange in campaign.exchanges() if exchange.verdict] and aborted == aborts, 9)
+    assert asked.empty()
+    for scores, matched in (([1, None], 1), ([1, 1], 0)):
+        counts = tally(campaign.exchanges(), history_of(campaign.study, scores))["judge"]
+        assert (counts["asked"], counts["compared"], counts["matched"]) == (1, 1, matched)
+
+
+def test_the_variable_turns_on_the_judge_with_dragon_inference(monkeypatch):
+    monkeypatch.setenv("USE_LLM_JUDGE", "1")
+    assert {(point.study.llm.judge, point.study.llm.backend) for point in load_study(None).points} == {
+        ("act", "dragon")
+    }
+    assert [point.study.llm.judge for point in load_study(REFERENCE, ["sweep.llm.judge=['off', 'shadow']"]).points] == [
+        "off",
+        "shadow",
+    ]
+
+
+@pytest.mark.parametrize(
+    "settings", [["llm.url='http://me:sk-secret@host/v1'"], ["llm.api_key_env=sk-secret"], ["llm.api_key=sk-secret"]]
+)
+def test_a_key_in_the_study_is_refused_without_being_shown(settings):
+    with pytest.raises(InputError) as refusal:
+        load_study(REFERENCE, ["llm.backend=openai", "llm.model=m", *settings])
+    assert "api_key_env" in str(refusal.value) and "sk-secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "settings", "words"),
+    [
+        ("", [], "needs 1 GPU on one node, which has 0"),
+        ("0", [], "[vllm] extra"),
+        ("0", ["sweep.llm.model=['a', 'b']"], "--campaigns-per-job 1"),
+        ("", ["llm.backend=openai"], "needs a model, and a url"),
+        (
+            "",
+            ["llm={backend='openai', model='m', url='http://h/v1', judge='act', api_key_env='UNSET_KEY'}"],
+            "UNSET_KEY",
+        ),
+        (
+            "",
+            ["llm={backend='openai', model='m', url='http://h/v1', judge='act', api_key_file='no'}"],
+            "cannot be read",
+        ),
+    ],
+)
+def test_a_model_that_cannot_be_served_is_refused_before_any_job(tmp_path, monkeypatch, capsys, gpus, settings, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    sets = [f"--set={setting}" for setting in ("llm.judge=act", *settings)]
+    assert main(["campaign", str(REFERENCE), "--out", str(tmp_path / "out"), *sets]) == 2
+    assert words in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
