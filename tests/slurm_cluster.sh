@@ -39,7 +39,7 @@ SelectTypeParameters=CR_CPU
 ReturnToService=2
 KillWait=10
 NodeName=n[1-2] CPUs=$(nproc)
-PartitionName=main Nodes=n[1-2] Default=YES MaxTime=120
+PartitionName=main Nodes=n[1-2] Default=YES MaxTime=120 OverSubscribe=YES
 CONF
 }
 

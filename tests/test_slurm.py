@@ -88,7 +88,7 @@ def test_cancel_empties_the_queue_and_a_live_driver_does_not_refill_it(slurm, si
 
 def test_cancelling_a_job_does_no_harm_to_another_on_the_same_nodes(slurm, tmp_path, login):
     def submit(name, *settings):
-        script = (ROOT / "jobscripts" / "slurm_sweep.sh").read_text().replace("#SBATCH --exclusive\n", "")
+        script = (ROOT / "jobscripts" / "slurm_sweep.sh").read_text().replace("--exclusive", "--oversubscribe")
         (tmp_path / "shared.sh").write_text(script)
         options = {"cwd": tmp_path, "env": {**os.environ, "PYTHON": sys.executable}}
         return slurm.call(
@@ -97,7 +97,7 @@ def test_cancelling_a_job_does_no_harm_to_another_on_the_same_nodes(slurm, tmp_p
 
     doomed = submit("doomed", "parameters.mode=waits")
     submit("spared", "parameters.mode=slow", "campaign.rounds=30")
-    wait_until(lambda: list(tmp_path.glob("doomed/campaigns/*/runs/*/pid")) and journalled(tmp_path / "spared"), 120)
+    wait_until(lambda: list(tmp_path.glob("doomed/campaigns/*/runs/*/pid")) and journalled(tmp_path / "spared"), 90)
     assert len(slurm.queue()) == 2
     slurm.call("scancel", doomed)
     wait_until(lambda: not slurm.queue(), 120)

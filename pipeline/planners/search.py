@@ -95,14 +95,15 @@ class Search:
         self._score: Process | None = None
         self._edge: Process | None = None
         self._best = 0.0
-        if stable >= 2:
-            chosen = self._modelled(best_first[:stable], nearest_first[~unstable[nearest_first]])
-            values = _warped(scores[chosen])
+        if stable >= 2 or (not stable and np.ptp(excess)):
+            # Until a run survives, lasting longer is the score to raise.
+            chosen = self._modelled(best_first[: stable or None], nearest_first[~unstable[nearest_first] | (not stable)])
+            values = _warped(scores[chosen] if stable else -excess[chosen])
             self._score = Process(
                 points[chosen], values, (values < 0) & (len(values) >= 6), mean=-1, variance=2.5, slope=1
             )
             self._best = self._score.predict(points[chosen])[0].max()  # The best score itself may be luck.
-        if unstable.any():
+        if unstable.any() and (stable or not self._score):
             chosen = self._modelled(best_first, nearest_first)
             self._edge = Process(points[chosen], excess[chosen], ~unstable[chosen], mean=-0.7, variance=0.5, slope=2)
 

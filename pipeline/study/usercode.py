@@ -3,11 +3,15 @@
 import importlib
 import importlib.util
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
 from pipeline.study.base import unknown
+
+
+_importing = threading.RLock()
 
 
 def load(reference: str, base: Path) -> Any:
@@ -18,7 +22,8 @@ def load(reference: str, base: Path) -> Any:
     folder = str(path.parent if source.endswith(".py") else base)
     if folder not in sys.path:
         sys.path.insert(0, folder)
-    module = _import_file(path) if source.endswith(".py") else importlib.import_module(source)
+    with _importing:  # Campaigns load their planners side by side, and none may see half a module.
+        module = _import_file(path) if source.endswith(".py") else importlib.import_module(source)
     found = getattr(module, name, None)
     if not callable(found):
         defined = [key for key, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__]
@@ -39,5 +44,9 @@ def _import_file(path: Path) -> Any:
     if spec is None or spec.loader is None:
         raise InputError(f"{path} is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
     return module
