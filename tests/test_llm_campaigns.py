@@ -79,7 +79,7 @@ def test_a_real_small_model_plans_and_judges_a_campaign(tmp_path, torch):
 def engine(torch):
     return {
         "env": {
-            "PYTHONPATH": str(ROOT / "tests" / "fake_engine"),
+            "PYTHONPATH": f"{ROOT}/tests/fake_engine:{ROOT}",
             "CUDA_VISIBLE_DEVICES": "4,5,6",
             "USE_LLM_JUDGE": "1",
         }
