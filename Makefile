@@ -5,6 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/.ready
 	$(BIN)/python -m pipeline.sweep site_configs/local.py
+	$(BIN)/python -m pipeline.sweep site_configs/local.py examples/overshoot.toml
 
 test: .venv/.ready
 	$(BIN)/python -m pytest

@@ -4,12 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipeline.api import Results, load_results, run_sweep
     from pipeline.errors import InputError, PipelineError
     from pipeline.study.site import Limit, Site
 
-__all__ = ["InputError", "Limit", "PipelineError", "Site"]
+__all__ = ["InputError", "Limit", "PipelineError", "Results", "Site", "load_results", "run_sweep"]
 
 _HOMES = {"InputError": "errors", "PipelineError": "errors", "Limit": "study.site", "Site": "study.site"}
+_HOMES |= dict.fromkeys(["Results", "load_results", "run_sweep"], "api")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that the quick ones stay quick."""
 
 import argparse
+import itertools
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -82,17 +83,24 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (sweep, campaign, check, rehearsal):
         sub.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="override a study's setting")
 
-    status, cancel, abort = add(_status), add(_cancel), add(_abort)
-    for sub in (status, cancel, abort):
+    status, cancel, abort, report, replay, rerun = map(add, (_status, _cancel, _abort, _report, _replay, _rerun))
+    for sub in (status, cancel, abort, report, replay, rerun):
         sub.add_argument("folder", metavar="DIR", type=lambda text: Folder(Path(text)), help="a sweep's output folder")
-    abort.add_argument("campaign", metavar="CAMPAIGN")
+    status.add_argument("--watch", action="store_true", help="follow running experiments until the sweep ends")
+    levels = replay.add_mutually_exclusive_group()
+    levels.add_argument("--thresholds", metavar="X", nargs="+", type=float, help="default: the sweep's own")
+    levels.add_argument("--range", metavar=("LOW", "HIGH", "N"), nargs=3, type=float, help="N, evenly on a log scale")
+    replay.add_argument("--set", metavar="abort.KEY=VALUE", action="append", default=[], help="change or add a rule")
+    replay.add_argument("--campaign", metavar="ID", action="append", help="only this one; may be repeated")
+    for sub in (abort, rerun):
+        sub.add_argument("campaign", metavar="CAMPAIGN")
     abort.add_argument("experiment", metavar="EXPERIMENT", help="such as it1-e0")
     return parser
 
 
 def _load(options: argparse.Namespace) -> tuple[Grid, Folder]:
     grid = load_study(options.study, options.set)
-    return grid, Folder(options.out or Path("runs", grid.name))
+    return grid, Folder.for_study(grid.name, options.out)
 
 
 def _site(options: argparse.Namespace) -> Site:
@@ -104,7 +112,7 @@ def _site(options: argparse.Namespace) -> Site:
 
 
 def _exit_code(campaigns: list[Campaign], folder: Folder, received: list[int]) -> int:
-    print(f"\nResults: {folder.path}")
+    print(f"\nResults: {folder.path}\nReport: {folder.path / 'report.html'}")
     if received:
         return 128 + received[0]
     return 0 if all(campaign.result().status is CampaignStatus.DONE for campaign in campaigns) else 1
@@ -156,9 +164,9 @@ def _check(options: argparse.Namespace) -> int:
 
 def _status(options: argparse.Namespace) -> int:
     """Show each campaign's job, round, best score and aborts."""
-    from pipeline.report.status import show_status
+    from pipeline.report.status import show_status, watch_status
 
-    show_status(options.folder)
+    (watch_status if options.watch else show_status)(options.folder)
     return 0
 
 
@@ -185,3 +193,34 @@ def _try(options: argparse.Namespace) -> int:
     from pipeline.campaign.rehearsal import rehearse
 
     return 0 if rehearse(load_study(options.study, options.set), options.log) else 1
+
+
+def _report(options: argparse.Namespace) -> int:
+    """Write the summary, the tables and report.html from what there is now."""
+    from pipeline.report.gather import gather
+    from pipeline.report.terminal import show_results
+
+    show_results(gather(options.folder))
+    print(f"\nReport: {options.folder.path / 'report.html'}")
+    return 0
+
+
+def _replay(options: argparse.Namespace) -> int:
+    """Apply other thresholds or rules to the recorded traces."""
+    from pipeline.report.replay import show_replay, spaced
+
+    campaigns = list(map(options.folder.named, options.campaign or options.folder.campaigns))
+    show_replay(campaigns, spaced(*options.range) if options.range else options.thresholds or [], options.set)
+    return 0
+
+
+def _rerun(options: argparse.Namespace) -> int:
+    """Run a campaign's champion again, alone, here. Its results go under DIR/reruns."""
+    from pipeline.campaign.here import run_here
+    from pipeline.campaign.rerun import champion_alone
+
+    grid = champion_alone(options.folder.named(options.campaign))
+    homes = (options.folder.path / "reruns" / f"{grid.name}.{number}" for number in itertools.count(1))
+    folder = Folder(next(home for home in homes if not home.exists()))
+    received: list[int] = []
+    return _exit_code(run_here(grid, folder, [], received), folder, received)

@@ -3,7 +3,7 @@ from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
 from pipeline.records.freeze import freeze
 from pipeline.records.journal import Entry, Writer
-from pipeline.report.tables import gather
+from pipeline.report.gather import gather
 from pipeline.report.terminal import show_results
 from pipeline.study.load import load_study
 from tests.support import REFERENCE, candidates, ended, rows
@@ -14,6 +14,7 @@ def test_a_solvers_words_stay_text_and_negative_numbers_stay_numbers(tmp_path, c
     (campaign,) = freeze(folder, load_study(REFERENCE), [Sources()], 1)
     planned = candidates(0, 2)
     planned[0].params = {"freq": "[red]\x1b[2Jx"}
+    planned[1].params = {"freq": -1.0}
     runs = [
         ended(planned[0], -1.5, metrics={"amplitude": 1}),
         ended(planned[1], None, Status.FAILED, reason='=A1,"\nb'),

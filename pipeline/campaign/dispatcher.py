@@ -19,6 +19,7 @@ from pipeline.experiment.wire import Kind
 from pipeline.llm.judge import Judge
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import OUTSIDE_RULES, Candidate, Experiment, Report, Status, Verdict
+from pipeline.records.job import LiveRun, Running
 from pipeline.records.trace import TraceBuilder
 from pipeline.rules import Baselines, Watch
 
@@ -86,6 +87,20 @@ class Dispatcher:
             for request in self._unqueue(meant):
                 self._deliver("", _Live(request, None), Outcome.aborted(Verdict(rule=rule, step=0, evidence=evidence)))
 
+    def snapshot(self) -> Running:
+        with self._lock:
+            return Running(
+                runs=[
+                    LiveRun(
+                        campaign=live.request.campaign.id,
+                        experiment=live.request.candidate.id,
+                        step=live.trace.step,
+                        metrics=live.trace.latest(),
+                    )
+                    for live in self._live.values()
+                ]
+            )
+
     def listen(self) -> None:
         """Handle the board's messages for ever."""
         while True:
@@ -117,7 +132,7 @@ class Dispatcher:
             campaign, candidate = request.campaign, request.candidate
             key = f"{campaign.id}/{candidate.id}/{next(self._serial)}"
             recipe, order = order_for(key, campaign, candidate, request.baselines, slot, self._machines, self._launcher)
-            watch = Watch(campaign.study.abort, request.baselines)
+            watch = None if order.audited else Watch(campaign.study.abort, request.baselines)  # Its keeper judges it.
             observe = request.judge.observer(candidate.id) if request.judge else None
             self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch, observe)
             self._batch.start_on(slot.node, task.run_experiment, key, recipe, pickle.dumps(order), order.staged_path)
@@ -125,10 +140,10 @@ class Dispatcher:
     def _judge(self, key: str, reports: list[Report]) -> None:
         live = self._live[key]
         for step, metrics in reports:
-            if live.stop or not live.watch:
+            if live.stop:
                 return
             live.trace.add(step, metrics)
-            if verdict := live.watch.judge(step, metrics):
+            if live.watch and (verdict := live.watch.judge(step, metrics)):
                 self._flag(key, Outcome.aborted(verdict))
             elif live.observe:
                 live.observe(step, metrics)
@@ -159,6 +174,7 @@ class Dispatcher:
         # A hard rule's verdict also outranks a judge's or a person's that crossed with it.
         outranked = live.stop and live.stop.verdict and live.stop.verdict.rule in OUTSIDE_RULES and told.verdict
         outcome, candidate = told if outranked else live.stop or told, live.request.candidate
+        metrics = live.trace.latest() if outcome.metrics is None else outcome.metrics
         run = Experiment(
             **dict(candidate),
             status=outcome.status,
@@ -167,8 +183,9 @@ class Dispatcher:
             verdict=outcome.verdict,
             steps=outcome.verdict.step if outcome.verdict else live.trace.step,
             reports=live.trace.reports,
-            metrics=live.trace.latest(),
-            initial=live.trace.initial(),
+            metrics=metrics,
+            initial={name: value for name, value in live.trace.initial().items() if name in metrics},
+            audit=outcome.audit,
             has_output=outcome.has_output,
             node=",".join(self._machines[node].host for node in (live.slot.ranks if live.slot else ())),
             started=told.started,

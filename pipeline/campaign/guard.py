@@ -7,6 +7,7 @@ import contextlib
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ _DRAGON_SEGMENTS = f"{SHARED_MEMORY}/DD"  # Their names identify no job, so we g
 def signals_noted(received: list[int]) -> Iterator[None]:
     """Collect the signals that ask us to end, instead of dying of them. One that `nohup` ignores stays ignored."""
     numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # Only the main thread gets signals.
     before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
     try:
         yield

@@ -6,16 +6,13 @@ from pipeline.errors import InputError, PipelineError
 from pipeline.records.experiment import Experiment
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
-from pipeline.study.base import unknown
 
 TIMEOUT_S = 60
 
 
 def abort_run(folder: Folder, name: str, experiment: str) -> Experiment:
     """Have the supervisor abort a run that is live or waiting for a slot, and return its record."""
-    if name not in folder.campaigns:
-        raise InputError(unknown("campaign", name, list(folder.campaigns)))
-    campaign = folder.campaigns[name]
+    campaign = folder.named(name)
     journal = campaign.journal()
     history = History(campaign.study, journal)
     jobs = [job for job in folder.open_jobs() if name in job.ticket.campaigns and job.lease.holder()]

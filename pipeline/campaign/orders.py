@@ -1,5 +1,6 @@
 """Turning a candidate and the slot that it got into what a node needs to run it."""
 
+import random
 import secrets
 import shlex
 from collections.abc import Sequence
@@ -49,6 +50,7 @@ def order_for(
     machines: Sequence[Machine],
     site_launcher: str,
 ) -> tuple[Recipe, Order]:
+    study = campaign.study
     how = recipe(campaign, machines[slot.node], slot.gpus)
     launcher = _launcher(campaign.study.experiment, slot, machines, site_launcher)
     mark = secrets.token_hex(8)
@@ -67,6 +69,7 @@ def order_for(
         baselines=baselines,
         launcher=launcher,
         mark=mark,
+        audited=random.Random(f"{study.campaign.seed} {candidate.id}").random() < study.abort.audit,
     )
 
 

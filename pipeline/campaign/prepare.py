@@ -12,12 +12,12 @@ from pipeline.errors import InputError
 from pipeline.experiment.preflight import inspect
 from pipeline.llm.key import read_key
 from pipeline.llm.needs import service_for
-from pipeline.records.campaign import Campaign, Result
+from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.freeze import freeze
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Job, Shape
-from pipeline.report.tables import gather
+from pipeline.report.gather import Gathered, gather
 from pipeline.study.load import Grid
 
 UNKNOWN = 1024
@@ -96,7 +96,7 @@ def _require_over(job: Job) -> None:
     job.close()
 
 
-def conclude(folder: Folder) -> dict[str, Result]:
+def conclude(folder: Folder) -> Gathered:
     """Gather the results, as a driver's last act."""
     if folder.cancel_mark.exists():
         for campaign in folder.campaigns.values():

@@ -1,5 +1,6 @@
 """The supervisor agent. One host serves all of a job's campaigns, each in a thread, over one dispatcher."""
 
+import itertools
 import os
 import queue
 import threading
@@ -139,8 +140,12 @@ class Supervisor:
         return Judge(campaign, connect(campaign, self._llm_requests), self._bench, abort)
 
     def _heed_people(self) -> None:
-        while True:
+        """Take their requests to abort, and show them what is running."""
+        shown = None
+        for tick in itertools.count():
             time.sleep(0.25)
+            if tick % 4 == 0 and (running := self._dispatcher.snapshot()) != shown:
+                (shown := running).save(self._job.running_path)
             for campaign, experiment in self._job.take_abort_requests():
                 self._dispatcher.abort(campaign, experiment, "manual", "a person stopped it")
 

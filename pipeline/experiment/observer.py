@@ -26,10 +26,18 @@ class RuleError(PipelineError):
 
 
 class Observer:
-    """Passes each report to `sink`, up to and including the one that earns a verdict."""
+    """Passes each report to `sink`, up to and including the one that earns a verdict.
+
+    With `audit`, a rule's verdict goes there instead, and the run is read on.
+    """
 
     def __init__(
-        self, study: Study, base: Path, baselines: Baselines, sink: Callable[[float, dict[str, float]], None]
+        self,
+        study: Study,
+        base: Path,
+        baselines: Baselines,
+        sink: Callable[[float, dict[str, float]], None],
+        audit: Callable[[Verdict], None] | None = None,
     ) -> None:
         functions = {
             name: functools.partial(_ask, rule.function, base)
@@ -41,6 +49,7 @@ class Observer:
         self.score: float | None = None
         self.unreadable: Counter[str] = Counter()
         self._sink = sink
+        self._audit = audit
         self._patterns = [re.compile(pattern) for pattern in study.experiment.patterns]
         self._screens = [_screen(pattern) for pattern in (*self._patterns, *self.watch.fatal.values())]
         self._numbered = any("step" in pattern.groupindex for pattern in self._patterns)
@@ -54,7 +63,7 @@ class Observer:
             if self.watch.silences:
                 self._heard.update(dict.fromkeys([None, *metrics], time.monotonic()))
             self._sink(step, metrics)
-            self.verdict = self.watch.judge(step, metrics)
+            self._rule(self.watch.judge(step, metrics))
 
     def text(self, lines: str) -> None:
         """Take in whole lines of output. An empty text still shows that the run is not silent."""
@@ -64,7 +73,14 @@ class Observer:
                 if line and self.verdict is None:
                     self._read(line)
                     if self.watch.fatal:
-                        self.verdict = self.verdict or self.watch.judge_line(line)
+                        self._rule(self.verdict or self.watch.judge_line(line))
+
+    def _rule(self, verdict: Verdict | None) -> None:
+        if verdict and verdict.rule != "nonfinite" and self._audit:
+            self._audit(verdict)
+            self._audit, verdict = None, None
+            self.watch.relent()
+        self.verdict = verdict
 
     def listen_for_silence(self) -> None:
         now = time.monotonic()

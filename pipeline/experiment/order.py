@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline.records.experiment import Status, Verdict
+from pipeline.records.experiment import Audit, Status, Verdict
 from pipeline.rules import Baselines
 from pipeline.study.model import Study
 
@@ -23,6 +23,7 @@ class Order:
     baselines: Baselines = field(default_factory=dict)
     launcher: list[str] = field(default_factory=list)
     mark: str = ""
+    audited: bool = False  # If a rule condemns it, it goes on all the same.
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Outcome:
     reason: str = ""
     score: float | None = None
     verdict: Verdict | None = None
+    audit: Audit | None = None
+    metrics: dict[str, float] | None = None  # At the verdict, if the run went on after it.
     has_output: bool = False
     started: float = 0.0
     seconds: float = 0.0

@@ -20,7 +20,7 @@ from pipeline.experiment.log import Log
 from pipeline.experiment.observer import Observer
 from pipeline.experiment.order import Order, Outcome
 from pipeline.experiment.wire import Channel, Kind
-from pipeline.records.experiment import Report, Status
+from pipeline.records.experiment import Audit, Report, Status, Verdict
 from pipeline.study.solver import fill
 
 BATCH_S = 1.0
@@ -40,7 +40,10 @@ class Run:
         self._solver = order.study.experiment
         self._channel = channel
         self._resources = resources
-        self._observer = Observer(order.study, order.base, order.baselines, self._on_report)
+        self._observer = Observer(
+            order.study, order.base, order.baselines, self._on_report, self._condemn if order.audited else None
+        )
+        self._condemned: Outcome | None = None
         self._streams = Streams(resources)
         self._streams.selector.register(channel.connection, selectors.EVENT_READ, self._on_request)
         self._streams.selector.register(wakeup, selectors.EVENT_READ, lambda: os.read(wakeup, 4096))
@@ -56,7 +59,7 @@ class Run:
         self._unread = bytearray()
         self._returned: dict[str, Any] = {}
         self._batch: list[Report] = []
-        self._names: set[str] = set()
+        self._latest: dict[str, float] = {}
         self._clock = time.monotonic()
         self._batch_s = BATCH_S if order.study.llm.judge == "off" else JUDGED_BATCH_S
         self._batch_due = self._clock + self._batch_s
@@ -82,7 +85,18 @@ class Run:
             code = self._attend(scorer)
         seconds = time.monotonic() - self._clock
         outcome = self._cut_short() or self._conclude(code)
-        outcome.started, outcome.seconds = started, seconds
+        outcome.seconds = seconds
+        if (condemned := self._condemned) and outcome.status is not Status.INTERRUPTED:
+            went_on = {"steps": self._observer.watch.step, "extra_seconds": seconds - condemned.seconds}
+            condemned.audit = (
+                None
+                if self._stop and self._stop.verdict
+                else Audit(status=outcome.status, score=outcome.score, **went_on)
+            )
+            if outcome.has_output:
+                self._order.staged_path.unlink(missing_ok=True)
+            outcome = condemned
+        outcome.started = started
         outcome.reason = "\n".join(filter(None, [outcome.reason, self._observer.remark()]))
         if outcome.has_output and (size := os.fstat(self._output).st_size):
             self._channel.send(Kind.OUTPUT, os.pread(self._output, size, 0))
@@ -120,6 +134,11 @@ class Run:
                 path.unlink()
                 with contextlib.suppress(FileNotFoundError):
                     path.with_name(f"{path.name}.copy").rename(path)
+
+    def _condemn(self, verdict: Verdict) -> None:
+        """An audited run is recorded as it was at this moment, so that the campaign's course stays the same."""
+        self._condemned = Outcome.aborted(verdict)
+        self._condemned.metrics, self._condemned.seconds = dict(self._latest), time.monotonic() - self._clock
 
     def _cut_short(self) -> Outcome | None:
         return self._stop or (Outcome.aborted(verdict) if (verdict := self._observer.verdict) else None)
@@ -180,8 +199,8 @@ class Run:
                 self._observer.report(*message)
 
     def _on_report(self, step: float, metrics: dict[str, float]) -> None:
-        self._names.update(metrics)
-        if len(self._names) > MAX_METRICS:
+        self._latest.update(metrics)
+        if len(self._latest) > MAX_METRICS:
             self._cut(Outcome(Status.FAILED, f"reported more than the limit of {MAX_METRICS} different metrics"))
         else:
             self._batch.append((step, metrics))

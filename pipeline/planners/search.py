@@ -97,7 +97,9 @@ class Search:
         self._best = 0.0
         if stable >= 2 or (not stable and np.ptp(excess)):
             # Until a run survives, lasting longer is the score to raise.
-            chosen = self._modelled(best_first[: stable or None], nearest_first[~unstable[nearest_first] | (not stable)])
+            chosen = self._modelled(
+                best_first[: stable or None], nearest_first[~unstable[nearest_first] | (not stable)]
+            )
             values = _warped(scores[chosen] if stable else -excess[chosen])
             self._score = Process(
                 points[chosen], values, (values < 0) & (len(values) >= 6), mean=-1, variance=2.5, slope=1

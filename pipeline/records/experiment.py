@@ -48,6 +48,15 @@ class Candidate(Record):
         return self.round, self.index
 
 
+class Audit(Record):
+    """How a condemned run ended when it was let go on, and the time that this took."""
+
+    status: Status
+    score: float | None = None
+    steps: int | float
+    extra_seconds: float
+
+
 class Experiment(Candidate):
     """A run that has ended. `initial` and `metrics` have each metric's first and last value, up to any verdict."""
 
@@ -55,6 +64,7 @@ class Experiment(Candidate):
     score: float | None = None
     reason: str = ""
     verdict: Verdict | None = None
+    audit: Audit | None = None
     steps: int | float = 0
     reports: int = 0
     metrics: dict[str, float] = {}

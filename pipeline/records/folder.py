@@ -1,5 +1,6 @@
 """The output folder of a sweep."""
 
+import os
 import secrets
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from pipeline.records.campaign import Campaign, Frozen
 from pipeline.records.files import Record
 from pipeline.records.job import Job, Shape, Ticket
 from pipeline.records.lease import Lease
+from pipeline.study.base import unknown
 
 
 class Manifest(Record):
@@ -42,6 +44,15 @@ class Folder:
     @cached_property
     def campaigns(self) -> dict[str, Campaign]:
         return {frozen.id: self.campaign(frozen) for frozen in self.manifest.campaigns}
+
+    @classmethod
+    def for_study(cls, name: str, out: str | os.PathLike[str] | None) -> "Folder":
+        return cls(Path(out) if out else Path("runs", name))
+
+    def named(self, name: str) -> Campaign:
+        if name not in self.campaigns:
+            raise InputError(unknown("campaign", name, self.campaigns))
+        return self.campaigns[name]
 
     def campaign(self, frozen: Frozen) -> Campaign:
         return Campaign(frozen, self.path / "campaigns" / frozen.id)

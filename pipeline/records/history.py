@@ -97,8 +97,18 @@ class History:
 
     @property
     def round_bests(self) -> list[float | None]:
-        """Each round's best score so far, or None where no run survived."""
+        """Each round's best score, or None where no run survived."""
         return [run.score if (run := self._round_bests.get(number)) else None for number in range(len(self.rounds))]
+
+    @property
+    def bests_so_far(self) -> list[float | None]:
+        """The champion's score after each round."""
+        best, scores = None, []
+        for number in range(len(self.rounds)):
+            if (run := self._round_bests.get(number)) and self.beats(run, best):
+                best = run
+            scores.append(best.score if best else None)
+        return scores
 
     def round_ended(self, number: int) -> bool:
         """Whether that round is fully planned, and none of its runs is pending."""

@@ -55,6 +55,19 @@ class Ending(Record):
     message: str = ""
 
 
+class LiveRun(Record):
+    campaign: str
+    experiment: str
+    step: int | float
+    metrics: dict[str, float]
+
+
+class Running(Record):
+    """What a job is running, about a second ago."""
+
+    runs: list[LiveRun]
+
+
 @dataclass
 class Job:
     path: Path
@@ -76,6 +89,10 @@ class Job:
     @property
     def log_path(self) -> Path:
         return self.path / "job.log"
+
+    @property
+    def running_path(self) -> Path:
+        return self.path / "running.json"
 
     @property
     def ready_mark(self) -> Path:

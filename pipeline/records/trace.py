@@ -3,6 +3,7 @@
 import itertools
 import math
 
+from pipeline.records.experiment import Report
 from pipeline.records.files import Record
 
 MAX_POINTS = 1024
@@ -27,6 +28,18 @@ class Series(Record):
 class Trace(Record):
     experiment: str
     metrics: dict[str, Series]
+
+    @property
+    def thinned(self) -> bool:
+        return any(series.thinned for series in self.metrics.values())
+
+    def reports(self) -> list[Report]:
+        """The stored points, put together again as the reports that they came in."""
+        reports: dict[int, Report] = {}
+        for name, series in self.metrics.items():
+            for position, step, value in zip(series.positions, series.steps, series.values, strict=True):
+                reports.setdefault(position, (step, {}))[1][name] = value
+        return [reports[position] for position in sorted(reports)]
 
 
 class TraceBuilder:

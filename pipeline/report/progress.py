@@ -4,14 +4,17 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator
 
+from rich.console import Group
 from rich.live import Live
 
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Status
 from pipeline.records.history import History
+from pipeline.records.job import LiveRun
 from pipeline.report.terminal import console, number, say, table
 
 MAX_ROWS = 16
+RUNS_INTERVAL_S = 5
 
 
 class Follower:
@@ -43,24 +46,44 @@ class Follower:
         return [self.campaign.id, f"{len(history.rounds)}/{history.study.campaign.rounds}", self.best, *counts]
 
 
+def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
+    follower = followers[run.campaign]
+    watched = follower.campaign.study.watched
+    names = sorted(run.metrics, key=lambda name: name not in watched)[:3]
+    latest = ", ".join(f"{name} = {number(run.metrics[name])}" for name in names) or "no report yet"
+    return [run.campaign, run.experiment, run.step, latest, number(follower.best)]
+
+
 @contextlib.contextmanager
-def progress(running: Callable[[], Iterable[Campaign]], interval_s: float = 0.5) -> Iterator[Callable[[], None]]:
+def progress(
+    running: Callable[[], Iterable[Campaign]],
+    interval_s: float = 0.5,
+    live_runs: Callable[[], list[LiveRun]] | None = None,
+) -> Iterator[Callable[[], None]]:
     """Give a function to call often. It prints news as plain lines and, on a terminal, keeps a table below them."""
     followers: dict[str, Follower] = {}
-    due = 0.0
+    due = runs_due = 0.0
 
     def tick() -> None:
-        nonlocal followers, due
+        nonlocal followers, due, runs_due
         if (start := time.monotonic()) < due:
             return
         for follower in followers.values():
             for line in follower.news():
                 say(line)
         followers = {campaign.id: followers.get(campaign.id) or Follower(campaign) for campaign in running()}
+        runs = [_row(run, followers) for run in live_runs() if run.campaign in followers] if live_runs else []
+        if not live.console.is_terminal and runs and start >= runs_due:
+            runs_due = start + RUNS_INTERVAL_S
+            for row in runs[:MAX_ROWS]:
+                say("{}: {} running, step {}: {}; best so far {}".format(*row))
         if live.console.is_terminal:
             active = sorted(followers.values(), key=lambda follower: not follower.history.pending)[:MAX_ROWS]
             columns = ["campaign", "round", "best", "done", "aborted", "failed"]
-            live.update(table(columns, (follower.row() for follower in active)), refresh=True)
+            shown = [table(columns, (follower.row() for follower in active[: MAX_ROWS // 2 if runs else None]))]
+            if runs:
+                shown.append(table(["campaign", "running", "step", "latest"], (row[:4] for row in runs[:MAX_ROWS])))
+            live.update(Group(*shown), refresh=True)
         due = time.monotonic() + max(interval_s, 20 * (time.monotonic() - start))  # At most 5% of a core.
 
     live = Live(console=console(), auto_refresh=False, transient=True)

@@ -1,10 +1,13 @@
 """`status`: how a sweep stands, read from its files alone."""
 
+import time
 from collections import Counter
 
+from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
-from pipeline.records.job import Job
+from pipeline.records.job import Job, LiveRun, Running
+from pipeline.report.progress import progress
 from pipeline.report.terminal import say, show_reasons, show_table
 
 
@@ -32,6 +35,31 @@ def show_status(folder: Folder) -> None:
             f"No driver is alive. Jobs already submitted go on. Waiting for a driver: {states['waiting']} of the "
             "campaigns, any continuation, and the summary. Run the same sweep command again to re-attach."
         )
+
+
+def watch_status(folder: Folder) -> None:
+    """Follow the sweep for as long as a driver or a job is at work, or a job is waiting in the queue."""
+    show_status(folder)
+    jobs = folder.open_jobs()
+
+    def running() -> list[Campaign]:
+        return [folder.campaigns[name] for job in jobs for name in job.ticket.campaigns if name in folder.campaigns]
+
+    def live_runs() -> list[LiveRun]:
+        return [
+            run for job in jobs if job.lease.holder() and (now := Running.read(job.running_path)) for run in now.runs
+        ]
+
+    def at_work() -> bool:
+        return bool(folder.driver.holder()) or any(_activity(job) != "waiting" for job in jobs)
+
+    if at_work():
+        with progress(running, 0.5, live_runs) as tick:
+            while at_work():
+                time.sleep(0.5)
+                jobs = folder.open_jobs()
+                tick()
+        show_status(folder)
 
 
 def _activity(job: Job) -> str:

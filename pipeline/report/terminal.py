@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -12,6 +12,9 @@ from rich.table import Table
 
 from pipeline.records.campaign import Result
 from pipeline.records.history import CampaignStatus
+
+if TYPE_CHECKING:
+    from pipeline.report.gather import Gathered
 
 MAX_REASONS = 10
 
@@ -47,9 +50,39 @@ def show_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     console().print(table(columns, rows))
 
 
-def show_results(results: Mapping[str, Result]) -> None:
-    """Print one row per campaign, and then why any of them is not done."""
-    rows = []
+def comparison_table(comparison: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    """The columns that say something, and a row for each setting."""
+
+    def interval(estimate: dict[str, float] | None) -> str | None:
+        if estimate is None:
+            return None
+        half = "" if estimate["high"] is None else f" +/- {estimate['high'] - estimate['mean']:.2g}"
+        return f"{estimate['mean']:.5g}{half}"
+
+    unit, rows = comparison["compute_unit"].replace("_", "-"), []
+    for group in comparison["groups"]:
+        audit, done = group["audit"], group["statuses"].get("done", 0)
+        row = {
+            "setting": group["label"],
+            "campaigns": ", ".join(f"{count} {status}" for status, count in group["statuses"].items()),
+            "score": interval(group["score"]),
+            "no champion": group["without_champion"],
+            unit: interval(group["compute"]),
+            f"{unit} to target": group["reached_target"]
+            and f"{interval(group['compute_to_target'])} ({group['reached_target']} of {done})",
+            "aborted": interval(group["aborted"]),
+            "failed": interval(group["failed"]) if group["failed"] and group["failed"]["mean"] else 0,
+            "champions killed": group["champions_killed"],
+            "false aborts": audit and f"{audit.get('false_aborts', 0)} of {audit['audited']} audited",
+        }
+        rows.append(row)
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    return columns, [[row[name] if row[name] != {} else None for name in columns] for row in rows]
+
+
+def show_results(gathered: "Gathered") -> None:
+    """Print one row per campaign, why any of them is not done, and the comparison."""
+    results, rows = gathered.results, []
     for name, result in results.items():
         best = result.champion
         params = best and f"{best.id} " + " ".join(f"{key}={number(value)}" for key, value in best.params.items())
@@ -62,6 +95,11 @@ def show_results(results: Mapping[str, Result]) -> None:
         if counts:
             say(f"LLM {role}: " + ", ".join(f"{count} {what}" for what, count in counts.items()))
     show_reasons(results)
+    if len(results) > 1:
+        say("")
+        if len(gathered.comparison["groups"]) < len(results):
+            show_table(*comparison_table(gathered.comparison))
+        say("\n".join(filter(None, [gathered.comparison["answer"], gathered.comparison["warning"]])))
 
 
 def show_reasons(results: Mapping[str, Result]) -> None:

@@ -65,6 +65,10 @@ class Watch:
                 return Verdict(rule=name, step=self.step, metric=rule.metric, evidence=evidence)
         return None
 
+    def relent(self) -> None:
+        """From now on, only a value that is not finite or silence stops the run."""
+        self._checks, self._functions, self.fatal = [], {}, {}
+
     def _awake(self, rule: Rule) -> bool:
         return self.step > rule.warmup
 

@@ -57,6 +57,7 @@ class Abort(Model):
     patience: Count = 1
     rules: dict[str, Rule] = {}
     allow_nonfinite: list[str] = []
+    audit: Annotated[NotNegative, Field(le=1)] = 0.0
 
     @model_validator(mode="after")
     def _short_form_is_whole(self) -> Self:

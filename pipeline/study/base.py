@@ -25,7 +25,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is not a known `kind`, with the nearest valid name and all the choices."""
     choices = list(known)
     nearest = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, choices, 1, 0.4))
-    return f"unknown {kind} {name!r}.{nearest} Accepted: {', '.join(choices)}"
+    return f"unknown {kind} {name!r}.{nearest} Accepted: {', '.join(choices[:40])}{', ...' * (len(choices) > 40)}"
 
 
 def _number(value: Any) -> Any:

@@ -10,7 +10,6 @@ from typing import Any
 from pipeline.errors import InputError
 from pipeline.study.base import unknown
 
-
 _importing = threading.RLock()
 
 

@@ -4,9 +4,9 @@ import time
 
 from pipeline.campaign.prepare import conclude
 from pipeline.errors import PipelineError
-from pipeline.records.campaign import Result
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job
+from pipeline.report.gather import Gathered
 from pipeline.report.terminal import say
 from pipeline.sweep.submit import SCHEDULERS
 from pipeline.sweep.watch import Watcher
@@ -14,7 +14,7 @@ from pipeline.sweep.watch import Watcher
 TIMEOUT_S = 300
 
 
-def cancel(folder: Folder) -> dict[str, Result]:
+def cancel(folder: Folder) -> Gathered:
     """Return once none of the sweep's jobs is left. Raises PipelineError if that takes too long."""
     folder.cancel_mark.write_text(f"{folder.manifest.name} was cancelled; running the sweep again removes this file\n")
     deadline = time.monotonic() + TIMEOUT_S

@@ -12,9 +12,10 @@ from parsl.executors import ThreadPoolExecutor
 from pipeline.campaign.machine import Machine
 from pipeline.campaign.prepare import conclude, driving, expected_machines, require_environment, require_fit
 from pipeline.errors import InputError
-from pipeline.records.campaign import Campaign, Result
+from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job
+from pipeline.report.gather import Gathered
 from pipeline.report.progress import progress
 from pipeline.report.terminal import say, show_results
 from pipeline.study.load import Grid
@@ -103,7 +104,7 @@ def _next_job(group: Group) -> Job:
     return group.next_job()
 
 
-def _gather(folder: Folder, inputs: Sequence[None] = ()) -> dict[str, Result]:
+def _gather(folder: Folder, inputs: Sequence[None] = ()) -> Gathered:
     return conclude(folder)
 
 

@@ -1,0 +1,87 @@
+"""Running a sweep and loading its results from Python."""
+
+import os
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.records.folder import Folder
+from pipeline.report import tables
+from pipeline.report.gather import read_campaigns, summarise
+from pipeline.study.load import load_study
+from pipeline.study.site import Site, load_site
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """A sweep as it stood when it was loaded. The three tables are lists of dicts, as `pandas.DataFrame` takes them."""
+
+    folder: Folder
+    summary: dict[str, Any]
+    campaigns: list[dict[str, Any]]
+    experiments: list[dict[str, Any]]
+    history: list[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        return f"<Results in {self.folder.path}: {self.answer}>"
+
+    @property
+    def answer(self) -> str:
+        return str(self.summary["comparison"]["answer"])
+
+    def traces(self, campaign: str) -> dict[str, dict[str, tuple[NDArray[Any], NDArray[Any]]]]:
+        """By experiment and then by metric, the steps and the values."""
+        return {
+            name: {
+                metric: (np.array(series.steps), np.array(series.values)) for metric, series in trace.metrics.items()
+            }
+            for name, trace in self.folder.named(campaign).traces().items()
+        }
+
+    def output(self, campaign: str) -> dict[str, NDArray[Any]]:
+        """The arrays that the champion returned."""
+        path = self.folder.named(campaign).output_path
+        if not path.exists():
+            return {}
+        with np.load(path) as arrays:
+            return dict(arrays)
+
+
+def load_results(out: str | os.PathLike[str]) -> Results:
+    """Read an output folder, finished or not. Nothing is written."""
+    folder, samples = Folder(Path(out)), []
+    rows: dict[str, list[tables.Row]] = {name: [] for name in tables.TABLES}
+    for sample, history, _ in read_campaigns(folder):
+        samples.append(sample)
+        for name, more in tables.rows(sample.campaign, sample.result, history).items():
+            rows[name] += more
+    return Results(folder, summarise(samples), **rows)
+
+
+def run_sweep(
+    site: str | os.PathLike[str] | Site,
+    study: str | os.PathLike[str] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Sequence[str] = (),
+    **options: Any,
+) -> Results:
+    """Run or resume a sweep as `python -m pipeline.sweep` does. `options` are site settings, such as `account`.
+
+    Raises InputError if nothing could be started. A campaign that fails is in the results, with its reason.
+    """
+    from pipeline.sweep import workflow  # Loading results needs no Parsl.
+
+    chosen = (site if isinstance(site, Site) else load_site(os.fspath(site))).with_options(**options)
+    grid = load_study(Path(study) if study else None, [overrides] if isinstance(overrides, str) else overrides)
+    folder = Folder.for_study(grid.name, out)
+    received: list[int] = []
+    workflow.run_sweep(chosen, grid, folder, received)
+    if received:
+        signal.raise_signal(received[0])  # It was held back until the jobs were seen to.
+    return load_results(folder.path)

@@ -1,0 +1,60 @@
+"""Gathering a sweep's journals into the summary, the tables and the page, one campaign at a time."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.records.campaign import Result
+from pipeline.records.exchanges import tally
+from pipeline.records.files import write_atomically
+from pipeline.records.folder import Folder
+from pipeline.records.history import History
+from pipeline.records.trace import Trace
+from pipeline.report import page, tables
+from pipeline.report.compare import Sample, compare
+
+
+@dataclass(frozen=True)
+class Gathered:
+    results: dict[str, Result]
+    comparison: dict[str, Any]
+
+
+def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, History, dict[str, Trace]]]:
+    for campaign in folder.campaigns.values():
+        history, traces = campaign.history(), campaign.traces()
+        result = campaign.result(history)
+        result.llm = tally(campaign.exchanges(), history) if campaign.study.uses_llm else None
+        yield Sample.of(campaign, result, history, traces), history, traces
+
+
+def summarise(samples: list[Sample]) -> dict[str, Any]:
+    """What `summary.json` holds."""
+    entries = [
+        {
+            "id": each.campaign.id,
+            "settings": each.campaign.frozen.settings,
+            **each.result.model_dump(exclude={"limits"}),
+        }
+        for each in samples
+    ]
+    return {"format": 1, "comparison": compare(samples), "campaigns": entries}
+
+
+def gather(folder: Folder) -> Gathered:
+    """Write the summary, the tables and the page. This is safe at any moment, also while jobs run."""
+    samples, details = [], []
+    with contextlib.ExitStack() as files:
+        names = tables.columns(list(folder.campaigns.values()))
+        add = {name: files.enter_context(tables.csv_file(folder.path / f"{name}.csv", names[name])) for name in names}
+        for sample, history, traces in read_campaigns(folder):
+            for name, rows in tables.rows(sample.campaign, sample.result, history).items():
+                add[name](rows)
+            samples.append(sample)
+            details.append(page.detail(sample, history, traces, folder))
+    summary = summarise(samples)
+    write_atomically(folder.path / "summary.json", json.dumps(tables.strict(summary), indent=1, allow_nan=False) + "\n")
+    write_atomically(folder.path / "report.html", page.render(folder, summary["comparison"], samples, details))
+    return Gathered({sample.campaign.id: sample.result for sample in samples}, summary["comparison"])

@@ -1,0 +1,160 @@
+"""The comparison and replay, on records written here."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.cli import main
+from pipeline.errors import InputError
+from pipeline.records.campaign import Sources
+from pipeline.records.experiment import Audit, Status
+from pipeline.records.folder import Folder
+from pipeline.records.freeze import freeze
+from pipeline.records.history import CampaignStatus
+from pipeline.records.journal import Entry, Writer
+from pipeline.records.trace import TraceBuilder
+from pipeline.report.gather import gather
+from pipeline.report.replay import replay
+from pipeline.rules import Watch
+from pipeline.study.load import load_study
+from tests.support import REFERENCE, candidates, ended, summary
+
+
+def sweep_of(out, runs_for, *settings):
+    """A one-round sweep. `runs_for(threshold, seed)` gives each run's values and score, or None to leave it unrun."""
+    grid = load_study(REFERENCE, ["campaign.rounds=1", *settings])
+    for campaign in freeze(folder := Folder(out), grid, [Sources()] * len(grid.points), 1):
+        if runs := runs_for(campaign.study.abort.threshold, campaign.study.campaign.seed):
+            journal, traces = Writer(campaign.journal_path), Writer(campaign.traces_path)
+            journal.append(Entry(planned=(planned := candidates(0, len(runs)))))
+            for candidate, (values, score) in zip(planned, runs, strict=True):
+                candidate.params = {"freq": 1.0}
+                watch, trace = Watch(campaign.study.abort), TraceBuilder()
+                for step, value in enumerate(values, 1):
+                    trace.add(step, {"amplitude": value})
+                    if verdict := watch.judge(step, {"amplitude": value}):
+                        break
+                known = {"steps": trace.step, "metrics": trace.latest(), "verdict": verdict}
+                traces.append(trace.build(candidate.id))
+                journal.append(Entry(ended=ended(candidate, None if verdict else score, **known)))
+    return folder
+
+
+def overshooting(threshold, seed):
+    diverging = [10.0**power for power in range(20 + seed)]
+    return [([1] * 20, 1 + seed / 10), ([1, 50] + [1] * 18, 5 + seed / 9), (diverging, -1)]
+
+
+THREE = ["sweep.abort.threshold=[10, 100, inf]", "sweep.campaign.seed=[0, 1, 2, 3]"]
+
+
+def test_the_cheapest_threshold_that_keeps_the_champion_is_recommended_everywhere(tmp_path, capsys):
+    comparison = gather(sweep_of(tmp_path, overshooting, *THREE, "campaign.target=4")).comparison
+    assert comparison["recommended"] == {"abort.threshold": 100}
+    assert "estimated 28% fewer steps than abort.threshold = inf" in comparison["answer"]
+    assert "abort.threshold = 10 would abort a better run" in comparison["warning"]
+    tight, right, _ = comparison["groups"]
+    assert (tight["champions_killed"], right["champions_killed"]) == (4, 0)
+    assert tight["score"] == pytest.approx({"mean": 1.15, "low": 0.94457, "high": 1.35543}, abs=1e-5)
+    assert (tight["compute_to_target"], right["compute_to_target"]["mean"]) == (None, 44)
+    assert main(["report", str(tmp_path)]) == 0
+    for text in (
+        capsys.readouterr().out,
+        (tmp_path / "summary.json").read_text(),
+        (tmp_path / "report.html").read_text(),
+    ):
+        assert comparison["answer"] in text
+
+
+@pytest.mark.parametrize(
+    ("runs_for", "seeds"),
+    [
+        (overshooting, "[0]"),
+        (lambda threshold, seed: [([1] * 9, seed)], "[0, 1, 2]"),
+        (
+            lambda threshold, seed: [([1] * (5 + (seed + (threshold > 50)) % 2), (seed + (threshold > 50)) % 2)],
+            "[0, 1, 2]",
+        ),
+        (lambda threshold, seed: [([1] * 5, 1 - 9 * (seed == 0))] if threshold < 50 else [([1] * 9, 1)], "[0, 1, 2]"),
+    ],
+    ids=["one seed", "identical", "noise", "cheap but sometimes far worse"],
+)
+def test_data_that_cannot_tell_settings_apart_says_so(tmp_path, runs_for, seeds):
+    comparison = gather(
+        sweep_of(tmp_path, runs_for, "sweep.abort.threshold=[10, 100]", f"sweep.campaign.seed={seeds}")
+    ).comparison
+    assert (comparison["recommended"], "cannot tell" in comparison["answer"]) == (None, True)
+
+
+def test_minimised_scores_are_compared_the_other_way(tmp_path):
+    def runs_for(threshold, seed):
+        return [(values, -score) for values, score in overshooting(threshold, seed)]
+
+    assert gather(sweep_of(tmp_path, runs_for, *THREE, "experiment.goal=minimize")).comparison["recommended"] == {
+        "abort.threshold": 100
+    }
+
+
+def test_unfinished_and_failed_campaigns_stay_visible_and_skew_no_mean(tmp_path):
+    folder = sweep_of(tmp_path, lambda *case: None if case == (100, 3) else overshooting(*case), *THREE)
+    folder.campaigns["threshold-100_seed-3"].give_up(CampaignStatus.FAILED, "the node burnt")
+    comparison = gather(folder).comparison
+    right = comparison["groups"][1]
+    assert (right["statuses"], right["compute"]["mean"]) == ({"done": 3, "failed": 1}, 44)
+    assert "over 3 seeds" in comparison["answer"] and "1 of 12 campaigns" in comparison["answer"]
+    assert summary(tmp_path)["threshold-100_seed-3"]["reason"] == "the node burnt"
+
+
+def replayed(folder, *arguments):
+    return [
+        [row[key] for key in ("aborted", "steps_saved", "good_runs_lost", "unknown", "champions_kept")]
+        for row in replay(folder.campaigns.values(), *arguments)
+    ]
+
+
+def test_replay_counts_savings_and_losses_and_knows_where_a_trace_was_cut(tmp_path, capsys):
+    folder = sweep_of(tmp_path, overshooting, "abort.threshold=1e4")
+    assert replayed(folder, [10, 1e4, 1e9]) == [[2, 18 + 3, 1, 0, 0], [1, 0, 0, 0, 1], [0, 0, 0, 1, 1]]
+    assert replayed(folder, [], ["abort.rules.up={metric='amplitude', above=20, patience=2}"]) == [[1, 2, 0, 0, 1]]
+    assert main(["replay", str(tmp_path), "--range", "10", "1000", "3"]) == 0
+    assert all(words in capsys.readouterr().out for words in ["lost in 1"])
+    for override in ("campaign.seed=1", "abort.metric=amplitud", "abort.rules.t={text='x'}"):
+        with pytest.raises(InputError):
+            replayed(folder, [], [override])
+
+
+def test_a_thinned_trace_settles_a_bound_and_nothing_else(tmp_path):
+    folder = sweep_of(tmp_path, lambda *_: [([1] * 3000 + [30] + [1] * 3000, 1)])
+    assert replayed(folder, [20, 40]) == [[1, 3000, 1, 0, 0], [0, 0, 0, 0, 1]]
+    assert replayed(folder, [20], ["abort.patience=2"]) == [[0, 0, 0, 1, 0]]
+
+
+def test_an_audited_run_is_known_to_its_end(tmp_path):
+    (campaign,) = sweep_of(tmp_path, lambda *_: None, "abort.threshold=10").campaigns.values()
+    trace, (candidate,) = TraceBuilder(), candidates(0, 1)
+    for step, value in enumerate([1, 20, 1], 1):
+        trace.add(step, {"amplitude": value})
+    verdict = Watch(campaign.study.abort).judge(2, {"amplitude": 20})
+    run = ended(candidate, verdict=verdict, steps=2, audit=Audit(status=Status.DONE, score=1, steps=3, extra_seconds=1))
+    Writer(campaign.traces_path).append(trace.build(run.id))
+    Writer(campaign.journal_path).append(Entry(planned=[candidate]), Entry(ended=run))
+    assert replayed(Folder(tmp_path), [10, 30]) == [[1, 0, 1, 0, 0], [0, -1, 0, 0, 0]]
+
+
+@given(
+    st.lists(st.lists(st.floats(0, 9) | st.just(math.nan), min_size=1, max_size=9), min_size=1, max_size=3),
+    st.integers(1, 3),
+    st.integers(0, 2),
+)
+def test_replay_agrees_with_really_running_at_each_threshold(tmp_path_factory, traces, patience, warmup):
+    levels, rules = [0, 2, 5, math.inf], [f"abort.patience={patience}", f"abort.warmup={warmup}"]
+    folder = sweep_of(
+        tmp_path_factory.mktemp("out"), lambda *_: [(t, 1) for t in traces], f"sweep.abort.threshold={levels}", *rules
+    )
+    results = [campaign.result() for campaign in folder.campaigns.values()]
+    rows = replay([folder.campaigns["threshold-inf"]], levels)
+    assert [(row["aborted"], row["steps_saved"]) for row in rows] == [
+        (r.counts["aborted"], results[-1].steps - r.steps) for r in results
+    ]
