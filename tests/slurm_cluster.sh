@@ -27,6 +27,7 @@ StateSaveLocation=$dir/state
 SlurmctldPidFile=$dir/login/slurmctld.pid
 SlurmctldLogFile=$dir/login/slurmctld.log
 SlurmdSpoolDir=$dir/%n/spool
+TmpFS=$dir/%n
 SlurmdPidFile=$dir/%n/slurmd.pid
 SlurmdLogFile=$dir/%n/slurmd.log
 ProctrackType=proctrack/linuxproc
