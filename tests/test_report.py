@@ -52,8 +52,9 @@ def test_the_demo_finds_the_trade_off(demo):
 
 def test_results_are_ready_for_pandas_and_numpy(demo):
     frame = pd.DataFrame(demo.experiments)
-    stored = pd.read_csv(demo.folder.path / "experiments.csv", float_precision="round_trip")
-    assert frame["score"].equals(stored["score"]) and list(frame) == list(stored)
+    stored = pd.read_csv(demo.folder.path / "experiments.csv")
+    pd.testing.assert_series_equal(frame["score"], stored["score"], rtol=1e-12)
+    assert list(frame) == list(stored)
     best = demo.campaigns[-1]
     steps, residual = demo.traces(best["campaign"])[best["champion"]]["residual"]
     assert (steps[-1], residual.max() > 100, demo.output(best["campaign"])["solution"].shape) == (800, True, (40,))

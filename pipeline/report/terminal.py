@@ -56,8 +56,11 @@ def comparison_table(comparison: dict[str, Any]) -> tuple[list[str], list[list[A
     def interval(estimate: dict[str, float] | None) -> str | None:
         if estimate is None:
             return None
-        half = "" if estimate["high"] is None else f" +/- {estimate['high'] - estimate['mean']:.2g}"
-        return f"{estimate['mean']:.5g}{half}"
+        mean = f"{estimate['mean']:.5g}"
+        if estimate["high"] is None:
+            return mean
+        half = float(f"{estimate['high'] - estimate['mean']:.2g}")
+        return f"{mean} +/- {half:g}"
 
     unit, rows = comparison["compute_unit"].replace("_", "-"), []
     for group in comparison["groups"]:
