@@ -15,6 +15,7 @@ from pipeline.records.freeze import freeze
 from pipeline.records.history import CampaignStatus
 from pipeline.records.journal import Entry, Writer
 from pipeline.records.trace import TraceBuilder
+from pipeline.report.compare import label
 from pipeline.report.gather import gather
 from pipeline.report.replay import replay
 from pipeline.rules import Watch
@@ -158,3 +159,8 @@ def test_replay_agrees_with_really_running_at_each_threshold(tmp_path_factory, t
     assert [(row["aborted"], row["steps_saved"]) for row in rows] == [
         (r.counts["aborted"], results[-1].steps - r.steps) for r in results
     ]
+
+
+def test_a_setting_is_labelled_briefly_but_exactly():
+    settings = {"a": 1e10, "b": 100.0, "c": 0.12345678, "campaign.seed": 3}
+    assert label(settings) == "a = 1e+10, b = 100, c = 0.12345678"

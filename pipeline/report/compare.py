@@ -71,7 +71,10 @@ class _Group:
 
 
 def label(settings: dict[str, Any]) -> str:
-    return ", ".join(f"{key} = {shown(value)}" for key, value in settings.items() if key != SEED) or "the study"
+    def brief(value: Any) -> str:
+        return f"{value:g}" if isinstance(value, float) and float(f"{value:g}") == value else shown(value)
+
+    return ", ".join(f"{key} = {brief(value)}" for key, value in settings.items() if key != SEED) or "the study"
 
 
 def estimate(values: Sequence[float], confidence: float = CONFIDENCE) -> dict[str, float | None] | None:

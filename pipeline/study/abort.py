@@ -61,7 +61,7 @@ class Abort(Model):
 
     @model_validator(mode="after")
     def _short_form_is_whole(self) -> Self:
-        if self.metric is None and self.threshold != math.inf:
+        if self.metric == "" or (self.metric is None and self.threshold != math.inf):
             raise ValueError(f'threshold = {self.threshold} needs the name of what to watch, as in metric = "residual"')
         if self.metric is None and (self.warmup != -math.inf or self.patience != 1):
             raise ValueError("warmup and patience here belong to metric and threshold; give each rule its own")
