@@ -1,5 +1,6 @@
 """The nodes of the Dragon runtime that we are in, and placing things on them."""
 
+import signal
 from typing import Any
 
 from dragon.data.ddict import DDict
@@ -48,4 +49,5 @@ def processes() -> list[int]:
 def any_exit_code(among: list[int]) -> int | None:
     """The exit code of one of those processes, if any has ended."""
     ended = process.multi_join(among, timeout=0)[0] if among else None
-    return ended[0][1] if ended else None
+    # When one process of a group dies, Dragon interrupts the others. Theirs is not the cause.
+    return min((code for _, code in ended or []), key=lambda code: code == -signal.SIGINT, default=None)
