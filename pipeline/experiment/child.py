@@ -13,6 +13,14 @@ from pathlib import Path
 from pipeline.experiment import tree
 
 
+def memory_file() -> int:
+    """The descriptor of a nameless file in memory. Conda's Pythons are built without `os.memfd_create`."""
+    close_on_exec = 1
+    if (fd := int(tree.libc.memfd_create(b"output", close_on_exec))) < 0:
+        raise OSError("cannot make a file in memory")
+    return fd
+
+
 class Streams:
     """The pipes and terminals that a run writes to. Whatever arrives goes to each one's consumer."""
 

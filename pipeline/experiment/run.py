@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from pipeline.experiment import command, function, tree
-from pipeline.experiment.child import Child, Streams
+from pipeline.experiment.child import Child, Streams, memory_file
 from pipeline.experiment.lines import Lines
 from pipeline.experiment.log import Log
 from pipeline.experiment.observer import Observer
@@ -48,7 +48,7 @@ class Run:
         self._streams.selector.register(channel.connection, selectors.EVENT_READ, self._on_request)
         self._streams.selector.register(wakeup, selectors.EVENT_READ, lambda: os.read(wakeup, 4096))
         self._log = resources.enter_context(contextlib.closing(Log(order.folder / "output.log")))
-        self._output = self._streams.owned(os.memfd_create("output"))
+        self._output = self._streams.owned(memory_file())
         # Every report, for the score function. A thinned trace would give it the wrong mean.
         self._spool: IO[bytes] | None = None
         if self._solver.score:
