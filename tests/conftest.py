@@ -49,3 +49,8 @@ def slurm(cluster):
 def execute():
     with keepers() as execute:
         yield execute
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

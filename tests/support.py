@@ -21,6 +21,7 @@ from pipeline.study.model import Study
 
 ROOT = Path(__file__).parents[1]
 SOLVERS = ROOT / "tests" / "solvers"
+MOODY = SOLVERS / "moody.toml"
 REFERENCE = ROOT / "examples" / "reference.toml"
 REFERENCE_BESTS = [-0.2318, -0.0343, -0.0647]
 

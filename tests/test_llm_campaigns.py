@@ -9,9 +9,7 @@ import pytest
 
 from pipeline.records.folder import Folder
 from tests.model_servers import SMALL_MODEL, dead, scripted, small_model
-from tests.support import ROOT, SOLVERS, rows, run, sets, summary, unavailable
-
-MOODY = SOLVERS / "moody.toml"
+from tests.support import MOODY, ROOT, rows, run, sets, summary, unavailable
 
 
 @pytest.fixture

@@ -8,9 +8,18 @@ import numpy as np
 import pytest
 
 from pipeline.records.folder import Folder
-from tests.support import REFERENCE, REFERENCE_BESTS, ROOT, SOLVERS, Command, journalled, rows, run, summary, wait_until
-
-MOODY = SOLVERS / "moody.toml"
+from tests.support import (
+    MOODY,
+    REFERENCE,
+    REFERENCE_BESTS,
+    ROOT,
+    Command,
+    journalled,
+    rows,
+    run,
+    summary,
+    wait_until,
+)
 
 
 def test_the_default_sweep_gives_the_examples_results(tmp_path):

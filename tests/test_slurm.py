@@ -7,10 +7,10 @@ import pytest
 
 from pipeline.records.folder import Folder
 from tests.support import (
+    MOODY,
     REFERENCE,
     REFERENCE_BESTS,
     ROOT,
-    SOLVERS,
     Command,
     journalled,
     rows,
@@ -20,13 +20,6 @@ from tests.support import (
     summary,
     wait_until,
 )
-
-MOODY = SOLVERS / "moody.toml"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
 
 
 @pytest.fixture
