@@ -73,3 +73,10 @@ def overshoot_or_blow_up(params: dict[str, Any], report: Report) -> float:
         report(step, size=1.5**step if params["x"] > 0.5 else 9 * step * 0.75**step)
         time.sleep(0.4)
     return params["x"]
+
+
+def instant(params: dict[str, Any], report: Report) -> dict[str, Any]:
+    """No work at all, so that only overhead is timed. A quarter of the runs diverge at their last report."""
+    for step in range(1, params["reports"] + 1):
+        report(step, size=1e9 * (params["x"] > 0.75 and step == params["reports"]))
+    return {"score": -((params["x"] - 0.3) ** 2), "field": [params["x"]] * 100}

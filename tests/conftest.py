@@ -1,5 +1,4 @@
 import os
-import subprocess
 
 import pytest
 from hypothesis import settings
@@ -26,12 +25,8 @@ def cluster(tmp_path_factory):
     require("slurmctld", "slurmd", "munged", "ip", "nsenter")
     if os.geteuid():
         unavailable("the test cluster needs root")
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    try:
-        subprocess.run([cluster.script, "start", cluster.home], check=True, timeout=120)
+    with Cluster(tmp_path_factory.mktemp("cluster")).running() as cluster:
         yield cluster
-    finally:
-        subprocess.run([cluster.script, "stop", cluster.home], check=True, timeout=60)
 
 
 @pytest.fixture
@@ -39,8 +34,7 @@ def slurm(cluster):
     """The two-node cluster, which must be as idle and clean after a test as before."""
     yield cluster
     left = cluster.queue()
-    cluster.call("scancel", "--user=root")
-    wait_until(lambda: not cluster.queue())
+    cluster.empty()
     assert not left
     wait_until(lambda: not cluster.leftovers(), 20)
 

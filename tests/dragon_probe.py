@@ -37,7 +37,7 @@ board = Board(Address(messages.serialize(), batch.results_ddict.serialize(), que
 stored = [board.put_output(str(number), bytes(17 << 20)) for number in range(9)]
 board.raise_flag(0, "run", b"stop")
 seen["stored"], seen["flag"] = stored, board.flag(board.next_flagged(0)).decode()
-board.clear_flag("run")
+board.clear_flag(0, "run")
 for number in range(sum(stored)):
     board.free_output(str(number), 17 << 20)
 seen["keys"] = len(batch.results_ddict)

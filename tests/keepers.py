@@ -42,16 +42,12 @@ def keepers():
             ran = Ran(order.folder)
             with pool.keeper(recipe) as keeper:
                 keeper.connection.settimeout(60)
-                keeper.send(Kind.ORDER, pickle.dumps(order))
-                while ran.outcome is None:
-                    kind, payload = keeper.receive()
-                    if kind is Kind.REPORTS:
-                        ran.reports += marshal.loads(payload)
-                        on_report(keeper)
-                    elif kind is Kind.OUTPUT:
-                        ran.output = payload
-                    else:
-                        ran.outcome = pickle.loads(payload)
+                keeper.send({Kind.ORDER: pickle.dumps(order)})
+                while Kind.OUTCOME not in (message := keeper.receive()):
+                    ran.reports += marshal.loads(message[Kind.REPORTS])
+                    on_report(keeper)
+            ran.reports += marshal.loads(message[Kind.REPORTS]) if Kind.REPORTS in message else []
+            ran.output, ran.outcome = message.get(Kind.OUTPUT, b""), pickle.loads(message[Kind.OUTCOME])
             return ran
 
         yield execute

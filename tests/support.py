@@ -110,11 +110,13 @@ class Command:
         self.code = self.process.returncode
         return self
 
-    def processes(self):
+    def processes(self, in_jobs=False):
         environments = {process: process.info["environ"] or {} for process in psutil.process_iter(["environ"])}
         # The test cluster's jobs inherit the mark and may outlive this command; they are checked on their nodes.
         return [
-            p for p, env in environments.items() if env.get("TEST_MARK") == self._mark and "SLURM_JOB_ID" not in env
+            p
+            for p, env in environments.items()
+            if env.get("TEST_MARK") == self._mark and (in_jobs or "SLURM_JOB_ID" not in env)
         ]
 
     def leftovers(self):
@@ -157,6 +159,21 @@ class Cluster:
         self.home = home
         self.login = [self.script, "run", home]
         self.nodes = {name: [str(self.script), "on", str(home), name] for name in ("n1", "n2")}
+
+    @contextlib.contextmanager
+    def running(self):
+        try:
+            subprocess.run([self.script, "start", self.home], check=True, timeout=120)
+            yield self
+        finally:
+            subprocess.run([self.script, "stop", self.home], check=True, timeout=60)
+
+    def pid(self, node):
+        return int((self.home / node / "pid").read_text())
+
+    def empty(self):
+        self.call("scancel", "--user=root")
+        wait_until(lambda: not self.queue())
 
     def call(self, *command, on=None, **options):
         prefix = self.nodes[on] if on else self.login

@@ -68,8 +68,8 @@ def test_a_detached_child_that_ignores_sigterm_ends_with_its_run(moody, x, statu
 
 def test_a_stop_request_ends_only_the_run_that_it_names(moody):
     def ask(keeper):
-        keeper.send(Kind.STOP, pickle.dumps(("earlier", Outcome(Status.ABORTED, "stale"))))
-        keeper.send(Kind.STOP, pickle.dumps(("key", Outcome(Status.INTERRUPTED, "asked"))))
+        keeper.send({Kind.STOP: pickle.dumps(("earlier", Outcome(Status.ABORTED, "stale")))})
+        keeper.send({Kind.STOP: pickle.dumps(("key", Outcome(Status.INTERRUPTED, "asked")))})
 
     assert moody("waits", on_report=ask).outcome.reason == "asked"
 

@@ -140,7 +140,7 @@ def test_bayes_fills_a_wide_round_and_keeps_away_from_pending_runs():
 
 
 def test_other_planners_do_not_wait_for_scipy():
-    code = "import sys, pipeline.planners.planning as p; p.built_in('gaussian'); sys.exit('scipy' in sys.modules)"
+    code = "import sys, pipeline.planners.planning as p; p.built_in('gaussian', None); sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.campaign.state import State
 from pipeline.errors import PipelineError
+from pipeline.experiment.tree import name_process
 from pipeline.llm.client import connect
 from pipeline.llm.planner import Adviser
 from pipeline.records.folder import Folder
@@ -43,6 +44,7 @@ class Thinkers:
 
         name, candidates = state["campaign"], []
         if name not in self._minds:
+            name_process("planner")
             campaign = self._folder.campaigns[name]
             advised = campaign.study.campaign.planner == "llm"
             adviser = Adviser(campaign, connect(campaign, self._llm_requests)) if advised else None
@@ -50,7 +52,7 @@ class Thinkers:
             candidates = list(self._minds[name][0].pending.values())
         history, planning = self._minds[name]
         # A campaign keeps its first round's size, even if a later job has another shape.
-        size = len(history.rounds[0]) if history.rounds else round_size(history.study, state["share"])
+        size = history.round_size or round_size(history.study, state["share"])
         if (count := _wanted(history, size, state["share"])) > 0:
             candidates += history.plan(planning.next(history, count, size))
             if not history.pending:

@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from dragon.data.ddict import DDict
+from pipeline.campaign.workarounds import attach_dict
 
 TIMEOUT_S = 120
 # A put can stall for good in a DDict that is nearly full, so we count what is in it and stay far below its size.
@@ -30,16 +30,18 @@ class Board:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._messages = DDict.attach(address.messages, timeout=TIMEOUT_S)
-        self._outputs = DDict.attach(address.outputs, timeout=TIMEOUT_S)
+        self._messages = attach_dict(address.messages, TIMEOUT_S)
+        self._outputs = attach_dict(address.outputs, TIMEOUT_S)
         self._messages_lock = threading.Lock()
         self._outputs_lock = threading.Lock()
+        self._posting_lock = threading.Lock()
 
     def post(self, key: str, number: int, message: Any) -> None:
-        """Send a run's next message to the supervisor."""
-        with self._messages_lock:
-            self._messages[f"progress:{key}:{number}"] = message
-        self.address.to_supervisor.put((key, number))
+        """Send a run's next message to the supervisor. While its queue is full, a node has one message waiting."""
+        with self._posting_lock:
+            with self._messages_lock:
+                self._messages[f"progress:{key}:{number}"] = message
+            self.address.to_supervisor.put((key, number))
 
     def take(self) -> tuple[str, Any]:
         """Wait for any run's next message, and return it with the run's key."""
@@ -54,6 +56,7 @@ class Board:
         self.address.to_nodes[node].put(key)
 
     def next_flagged(self, node: int) -> str:
+        """Wait until the flag of one of this node's runs is raised or cleared."""
         return str(self.address.to_nodes[node].get())
 
     def flag(self, key: str) -> bytes | None:
@@ -61,9 +64,10 @@ class Board:
             request: bytes | None = self._messages.get(f"control:{key}")
         return request
 
-    def clear_flag(self, key: str) -> None:
+    def clear_flag(self, node: int, key: str) -> None:
         with self._messages_lock:
             del self._messages[f"control:{key}"]
+        self.address.to_nodes[node].put(key)
 
     def put_output(self, key: str, output: bytes) -> bool:
         """Store a run's bulk output. False if there is no room."""

@@ -15,7 +15,7 @@ from pipeline.campaign.orders import order_for
 from pipeline.campaign.recorder import Ended
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.experiment.order import Outcome
-from pipeline.experiment.wire import Kind
+from pipeline.experiment.wire import Kind, Message
 from pipeline.llm.judge import Judge
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import OUTSIDE_RULES, Candidate, Experiment, Report, Status, Verdict
@@ -46,7 +46,8 @@ class _Live:
     stop: Outcome | None = None
     told: Outcome | None = None
     unswept: int = 0
-    output_bytes: int = 0
+    flagged: bool = False
+    output: bytes | int | None = None
 
 
 class Dispatcher:
@@ -104,21 +105,25 @@ class Dispatcher:
     def listen(self) -> None:
         """Handle the board's messages for ever."""
         while True:
-            key, (kind, payload) = self._board.take()
+            key, message = self._board.take()
             with self._lock:
-                live = self._live[key]
-                if kind is Kind.REPORTS:
-                    self._judge(key, marshal.loads(payload))
-                elif kind is Kind.OUTPUT:
-                    live.output_bytes = int(payload)
-                elif kind is Kind.SWEPT:
-                    live.unswept -= 1
-                else:
-                    lost = kind is Kind.LOST
-                    live.told = Outcome(Status.INTERRUPTED, payload.decode()) if lost else pickle.loads(payload)
-                    self._sweep(key, live)
-                if live.told and not live.unswept:
-                    self._end(key, live.told)
+                self._handle(key, message)
+
+    def _handle(self, key: str, message: Message) -> None:
+        live = self._live[key]
+        if Kind.SWEPT in message:
+            live.unswept -= 1
+        elif Kind.LOST in message:
+            live.told = Outcome(Status.INTERRUPTED, message[Kind.LOST].decode())
+            self._sweep(key, live)
+        elif Kind.OUTCOME in message:
+            live.told = pickle.loads(message[Kind.OUTCOME])
+            live.output = int(message[Kind.STORED]) if Kind.STORED in message else message.get(Kind.OUTPUT)
+            self._sweep(key, live)
+        if Kind.REPORTS in message:
+            self._judge(key, marshal.loads(message[Kind.REPORTS]))
+        if live.told and not live.unswept:
+            self._end(key, live.told)
 
     def _unqueue(self, meant: Callable[[Request], bool]) -> list[Request]:
         waiting = list(self.ledger.backlog)
@@ -144,14 +149,15 @@ class Dispatcher:
                 return
             live.trace.add(step, metrics)
             if live.watch and (verdict := live.watch.judge(step, metrics)):
-                self._flag(key, Outcome.aborted(verdict))
+                self._flag(key, stop := Outcome.aborted(verdict))
+                live.stop = stop  # Also if it has ended, and so needs no flag.
             elif live.observe:
                 live.observe(step, metrics)
 
     def _flag(self, key: str, outcome: Outcome) -> None:
         live = self._live[key]
         if live.slot and not (live.stop or live.told):
-            live.stop = outcome
+            live.stop, live.flagged = outcome, True
             self._board.raise_flag(live.slot.node, key, pickle.dumps((key, outcome)))
 
     def _sweep(self, key: str, live: _Live) -> None:
@@ -165,8 +171,8 @@ class Dispatcher:
         if live.slot:
             self.ledger.release(live.slot)
         self._start_what_fits()
-        if live.stop:
-            self._board.clear_flag(key)
+        if live.slot and live.flagged:
+            self._board.clear_flag(live.slot.node, key)
         self._deliver(key, live, told)
 
     def _deliver(self, key: str, live: _Live, told: Outcome) -> None:
@@ -192,4 +198,4 @@ class Dispatcher:
             seconds=told.seconds,
             core_seconds=told.seconds * live.request.campaign.study.experiment.total_cores,
         )
-        live.request.deliver(Ended(run, live.trace.build(candidate.id), key, live.output_bytes))
+        live.request.deliver(Ended(run, live.trace.build(candidate.id), key, live.output))

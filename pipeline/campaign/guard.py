@@ -1,6 +1,6 @@
 """Running a part of Dragon on this node so that none of its processes or shared memory outlives it.
 
-Dragon cleans up only after an orderly end. As a program, this guards its arguments: each node's Dragon backend.
+Dragon cleans up only after an orderly end. As a program, this guards each node's Dragon backend.
 """
 
 import contextlib
@@ -8,15 +8,12 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline.campaign.segments import Segments, reclaim
 from pipeline.experiment import tree
-
-SHARED_MEMORY = Path("/dev/shm")
-_DRAGON_SEGMENTS = f"{SHARED_MEMORY}/DD"  # Their names identify no job, so we go by who maps them.
 
 
 @contextlib.contextmanager
@@ -33,35 +30,29 @@ def signals_noted(received: list[int]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def run_guarded(command: Sequence[str | Path], give_up: Callable[[], bool], **options: Any) -> int:
-    """Run the command until it ends or `give_up` says so. This process must have no other children."""
+def run_guarded(out: Path, command: Sequence[str | Path], give_up: Callable[[], bool], **options: Any) -> int:
+    """Run the command for the sweep in `out`, until it ends or `give_up` says so. We must have no other children."""
+    reclaim(out)
     tree.adopt_orphans()
-    segments: dict[Path, int] = {}
+    segments = Segments(out)
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, **options)
-    started = due = time.monotonic()
     try:
         while not give_up():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return child.wait(0.2)
-            # A scheduler may kill them all before we get to look. New segments are rare after start-up.
-            if (now := time.monotonic()) >= due:
-                due = now + min((now - started) / 10, 30)
-                segments.update(tree.mapped_files(tree.descendants(), _DRAGON_SEGMENTS))
+            segments.look()  # A scheduler may kill them all before we get to look at the end.
         return -signal.SIGKILL
     finally:
         left = tree.descendants()
         tree.send(left, signal.SIGSTOP)
-        segments.update(tree.mapped_files(left, _DRAGON_SEGMENTS))
+        segments.note(left)
         tree.kill_descendants()
         tree.remove_dead_mpi_segments()
-        for path, inode in segments.items():
-            with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_ino == inode:
-                    path.unlink()
+        segments.remove()
 
 
 if __name__ == "__main__":
     signals: list[int] = []
     with signals_noted(signals):
         tree.signal_on_parent_death(signal.SIGTERM)
-        sys.exit(abs(run_guarded(sys.argv[1:], lambda: bool(signals))))
+        sys.exit(abs(run_guarded(Path(sys.argv[1]), sys.argv[2:], lambda: bool(signals))))

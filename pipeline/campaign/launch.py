@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 
 from pipeline.campaign.allocation import launch_options
-from pipeline.campaign.guard import SHARED_MEMORY, run_guarded
+from pipeline.campaign.guard import run_guarded
+from pipeline.campaign.segments import SHARED_MEMORY
 from pipeline.errors import InputError
 from pipeline.experiment.pool import THREAD_VARIABLES
 from pipeline.experiment.tree import describe_exit
@@ -79,4 +80,4 @@ def _run_dragon(job: Job, received: list[int], tick: Callable[[], None], elapsed
         return now >= kill_at
 
     with job.log_path.open("ab") as log:
-        return run_guarded(command, give_up, cwd=job.path, env=environment, stdout=log, stderr=log)
+        return run_guarded(job.out, command, give_up, cwd=job.path, env=environment, stdout=log, stderr=log)

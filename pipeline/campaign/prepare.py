@@ -8,6 +8,7 @@ from pipeline.campaign.guard import signals_noted
 from pipeline.campaign.ledger import Ledger
 from pipeline.campaign.machine import Machine, has_gpu_device, numbered, survey
 from pipeline.campaign.orders import without_service_gpus
+from pipeline.campaign.segments import reclaim
 from pipeline.errors import InputError
 from pipeline.experiment.preflight import inspect
 from pipeline.llm.key import read_key
@@ -89,7 +90,7 @@ def driving(
 def _require_over(job: Job) -> None:
     """Close a job that this driver could not watch, or refuse to go on beside it."""
     if job.lease.holder() or not (job.ticket.submitted_to == "local" or job.ending()):
-        out = shlex.quote(str(job.path.parents[1]))
+        out = shlex.quote(str(job.out))
         raise InputError(
             f"job {job.ticket.id or job.name} may still be at work. To end it: python -m pipeline cancel {out}"
         )
@@ -98,6 +99,7 @@ def _require_over(job: Job) -> None:
 
 def conclude(folder: Folder) -> Gathered:
     """Gather the results, as a driver's last act."""
+    reclaim(folder.path)
     if folder.cancel_mark.exists():
         for campaign in folder.campaigns.values():
             if campaign.result().status is CampaignStatus.INCOMPLETE:

@@ -7,6 +7,7 @@ from pipeline.campaign.board import Board
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.files import write_atomically
+from pipeline.records.history import Standing
 from pipeline.records.journal import Entry, Writer
 from pipeline.records.trace import Trace
 from pipeline.rules import Peers
@@ -14,53 +15,53 @@ from pipeline.rules import Peers
 
 @dataclass(frozen=True)
 class Ended:
-    """A run that has ended. `output_bytes` is how much bulk output the board holds under its `key`."""
+    """A run that has ended. `output` is its bulk output, or the size of what the board holds under its `key`."""
 
     run: Experiment
     trace: Trace
     key: str
-    output_bytes: int
+    output: bytes | int | None
 
 
 class Recorder:
     """The only writer of a campaign's journal in this job."""
 
     def __init__(self, campaign: Campaign, board: Board) -> None:
-        self.history = campaign.history()
+        self.standing = Standing(campaign.study, campaign.journal())
         self._campaign = campaign
         self._board = board
         self._journal = Writer(campaign.journal_path)
         self._traces = Writer(campaign.traces_path)
         self.peers = Peers(campaign.study.abort)
         traces = campaign.traces() if self.peers.rules else {}
-        for run in self.history.experiments:
+        for run in campaign.history().experiments if traces else ():
             if run.status is Status.DONE and run.id in traces:
                 self.peers.add(run.order, traces[run.id])
 
     def plan(self, candidates: list[Candidate]) -> None:
-        if new := self.history.plan(candidates):
+        if new := self.standing.plan(candidates):
             self._journal.append(Entry(planned=new))
 
     def record(self, batch: list[Ended]) -> None:
         """Store a new best's output, then the traces, and only then the lines that say the runs are over."""
-        contenders = [self.history.champion, *(ended.run for ended in batch)]
+        contenders = [self.standing.champion, *(ended.run for ended in batch)]
         for ended in batch:
             if ended.run.status is Status.DONE:
                 self.peers.add(ended.run.order, ended.trace)
             staged = self._campaign.staged_path(ended.run.id)
-            if not self.history.beats(ended.run, self.history.champion):
-                if ended.run.has_output and not ended.output_bytes:
+            if not self.standing.beats(ended.run, self.standing.champion):
+                if ended.run.has_output and ended.output is None:
                     staged.unlink(missing_ok=True)
-            elif ended.output_bytes:
-                write_atomically(staged, self._board.read_output(ended.key))
-            if ended.output_bytes:
-                self._board.free_output(ended.key, ended.output_bytes)
-            self.history.add(ended.run)
+            elif (output := ended.output) is not None:
+                write_atomically(staged, self._board.read_output(ended.key) if isinstance(output, int) else output)
+            if isinstance(ended.output, int):
+                self._board.free_output(ended.key, ended.output)
+            self.standing.add(ended.run)
         self._traces.append(*(ended.trace for ended in batch if ended.run.status is not Status.INTERRUPTED))
         self._journal.append(*(Entry(ended=ended.run) for ended in batch))
         if self._campaign.study.experiment.keep_runs == "best":
             for run in contenders:
-                if run and run is not self.history.champion and run.status is not Status.INTERRUPTED:
+                if run and run is not self.standing.champion and run.status is not Status.INTERRUPTED:
                     self._prune(run)
 
     def _prune(self, run: Experiment) -> None:

@@ -23,6 +23,7 @@ from pipeline.campaign.state import State
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.errors import PipelineError
 from pipeline.experiment.preflight import verify
+from pipeline.experiment.tree import name_process
 from pipeline.llm.client import connect
 from pipeline.llm.judge import Bench, Judge
 from pipeline.llm.needs import service_for
@@ -68,6 +69,7 @@ class Supervisor:
 
     def open(self, _: Any) -> dict[str, int]:
         """Start the board and Batch, and return each campaign's share of the job's slots."""
+        name_process("supervisor")
         campaigns = [self._folder.campaigns[name] for name in self._job.ticket.campaigns]
         nodes = hosts()
         with ThreadPoolExecutor() as pool:
@@ -176,5 +178,5 @@ class Supervisor:
             if desk.interruptions[run.id] >= MAX_INTERRUPTIONS:
                 raise PipelineError(f"{run.id} was interrupted {MAX_INTERRUPTIONS} times: {run.reason}")
         if again or desk.outstanding:
-            self._submit(desk, [desk.recorder.history.pending[run.id] for run in again])
+            self._submit(desk, [desk.recorder.standing.pending[run.id] for run in again])
         return [run for run in runs if run.status is not Status.INTERRUPTED]

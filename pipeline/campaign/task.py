@@ -12,8 +12,11 @@ from pipeline.campaign.board import Address, Board
 from pipeline.campaign.machine import survey
 from pipeline.campaign.runtime import detected_gpus
 from pipeline.experiment.pool import Pool, Recipe
-from pipeline.experiment.tree import kill_marked, remove_dead_mpi_segments
+from pipeline.experiment.tree import kill_marked, name_process, remove_dead_mpi_segments
 from pipeline.experiment.wire import Channel, Kind
+
+# Smaller bulk output travels with the outcome, which saves five exchanges with a DDict.
+MAX_ENCLOSED_BYTES = 64 << 10
 
 
 class _Node:
@@ -24,11 +27,20 @@ class _Node:
         self.board = Board(address)
         self.pool = Pool(workarounds.solver_environment(os.environ))
         self.live: dict[str, Channel] = {}
+        self._flags: dict[str, bytes] = {}
+
+    def heed(self, key: str) -> None:
+        """Take note of a flag that has changed. Its run may not have started yet."""
+        if request := self.board.flag(key):
+            self._flags[key] = request
+            self.obey(key)
+        else:
+            self._flags.pop(key, None)
 
     def obey(self, key: str) -> None:
-        if (keeper := self.live.get(key)) and (request := self.board.flag(key)):
+        if (keeper := self.live.get(key)) and (request := self._flags.get(key)):
             with contextlib.suppress(OSError):
-                keeper.send(Kind.STOP, request)
+                keeper.send({Kind.STOP: request})
 
 
 _node: _Node
@@ -37,6 +49,7 @@ _node: _Node
 def serve_node(address: Address, index: int, limits: tuple[int | None, int | None], recipe: Recipe | None) -> None:
     """The first task on each node. It reports what the node has, and then passes on flags for as long as it lives."""
     global _node
+    name_process("batch-worker")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     _node = _Node(address, index)
     _node.board.post(socket.gethostname(), index, (index, survey(*limits, detected_gpus())))
@@ -44,26 +57,26 @@ def serve_node(address: Address, index: int, limits: tuple[int | None, int | Non
         with contextlib.suppress(EOFError, OSError), _node.pool.keeper(recipe):
             pass  # The solver is imported while the planner thinks.
     while True:
-        _node.obey(_node.board.next_flagged(index))
+        _node.heed(_node.board.next_flagged(index))
 
 
 def run_experiment(key: str, recipe: Recipe, order: bytes, staged_path: Path) -> None:
-    """Run one experiment. Its last message is an OUTCOME or a LOST, and is sent once its slot is free."""
+    """Run one experiment. Its last message has an OUTCOME or a LOST, and is sent once its slot is free."""
     board, numbers = _node.board, itertools.count()
     try:
         with _node.pool.keeper(recipe) as keeper:
-            keeper.send(Kind.ORDER, order)
+            keeper.send({Kind.ORDER: order})
             _node.live[key] = keeper
             _node.obey(key)
-            while (message := keeper.receive())[0] is not Kind.OUTCOME:
-                if message[0] is Kind.OUTPUT:
-                    if not board.put_output(key, message[1]):
-                        _write_instead(staged_path, message[1])
-                        continue
-                    message = (Kind.OUTPUT, b"%d" % len(message[1]))
+            while Kind.OUTCOME not in (message := keeper.receive()):
                 board.post(key, next(numbers), message)
+        if len(message.get(Kind.OUTPUT, b"")) > MAX_ENCLOSED_BYTES:
+            if board.put_output(key, output := message.pop(Kind.OUTPUT)):
+                message[Kind.STORED] = b"%d" % len(output)
+            else:
+                _write_instead(staged_path, output)
     except (EOFError, OSError) as error:
-        message = (Kind.LOST, (str(error) or "the process that watched it ended").encode())
+        message = {Kind.LOST: (str(error) or "the process that watched it ended").encode()}
     _node.live.pop(key, None)
     board.post(key, next(numbers), message)
 
@@ -73,7 +86,7 @@ def sweep_node(key: str, mark: str) -> None:
     if not kill_marked(mark):
         raise RuntimeError(f"a process of {key} survives SIGKILL")
     remove_dead_mpi_segments()
-    _node.board.post(key, -1 - _node.index, (Kind.SWEPT, b""))
+    _node.board.post(key, -1 - _node.index, {Kind.SWEPT: b""})
 
 
 def _write_instead(path: Path, output: bytes) -> None:

@@ -11,11 +11,13 @@ import threading
 import time
 import traceback
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from queue import Empty
 from typing import Any
 
 from pipeline.campaign.machine import has_gpu_device
+from pipeline.experiment.tree import name_process
 
 _LONGEST_DOZE_S = 0.005
 # Dragon's own variables, and those of the job step that started it. An MPI library that found the second kind would
@@ -42,22 +44,59 @@ vars(_telemetry).update(Telemetry=_NoTelemetry, DRAGON_INFRASTRUCTURE_TELEMETRY_
 
 import dragon  # noqa: E402
 from dragon import cli  # noqa: E402
+from dragon.data.ddict import ddict, manager  # noqa: E402
 from dragon.infrastructure import facts, node_desc  # noqa: E402
 from dragon.native import process, queue  # noqa: E402
 from dragon.workflows.batch import batch  # noqa: E402
+
+
+def _doze_until(ready: Callable[[], object], timeout: float | None) -> bool:
+    """Every wait of Dragon's spins, even IDLE_WAIT: its sleeps start at microseconds. This is late by a tenth."""
+    start = time.monotonic()
+    while not ready():
+        waited = time.monotonic() - start
+        if timeout is not None and waited >= timeout:
+            return False
+        time.sleep(min(0.0001 + waited / 10, _LONGEST_DOZE_S))
+    return True
 
 
 def _dozing_poll(self: Any, timeout: float | None = 0) -> bool:
     """The stock poll spins for as long as it waits, which costs a core for each DDict, Batch and TCP agent."""
     if self._main_channel is not None and not self._main_channel.is_local:
         return bool(_stock_poll(self, timeout))
-    start = time.monotonic()
-    while not _stock_poll(self, 0):
-        waited = time.monotonic() - start
-        if timeout is not None and waited >= timeout:
-            return False
-        time.sleep(min(0.0002 + waited / 4, _LONGEST_DOZE_S))
-    return True
+    return _doze_until(lambda: _stock_poll(self, 0), timeout)
+
+
+class _DozingConnector:
+    """Where a DDict's manager or client receives. Each would spin for some 15 ms after every message."""
+
+    def __init__(self, connector: Any, channel: Any) -> None:
+        self._connector, self._channel = connector, channel
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connector, name)
+
+    def recvh(self, **options: Any) -> Any:
+        if not _doze_until(lambda: self._channel.poll(timeout=0), options.get("timeout")):
+            raise TimeoutError("a DDict did not answer")
+        return self._connector.recvh(**options)
+
+
+def _dozing_manager(self: Any) -> None:
+    name_process("ddict-manager")
+    self._main_connector = _DozingConnector(self._main_connector, self._fli_main_channel)
+    _stock_manager(self)
+
+
+def attach_dict(address: str, timeout_s: float) -> Any:
+    """A handle to a DDict that sleeps while it waits for an answer."""
+    handle = ddict.DDict.attach(address, timeout=timeout_s)
+    handle._return_connector = _DozingConnector(handle._return_connector, handle._return_channel)
+    handle._buffered_return_connector = _DozingConnector(
+        handle._buffered_return_connector, handle._buffered_return_channel
+    )
+    return handle
 
 
 def _dozing_get(self: Any, block: bool = True, timeout: float | None = None, **options: Any) -> Any:
@@ -79,6 +118,7 @@ def script_command(name: str, *arguments: str) -> list[str]:
 
 _stock_poll, _stock_get = queue.Queue.poll, queue.Queue.get
 queue.Queue.poll, queue.Queue.get = _dozing_poll, _dozing_get
+_stock_manager, manager.Manager.run = manager.Manager.run, _dozing_manager
 _stock_parameters = process.ProcessTemplate._get_python_process_parameters
 process.ProcessTemplate._get_python_process_parameters = _boot_through_this_module
 
@@ -134,7 +174,8 @@ def _guard_backends() -> None:
     from dragon.launcher.wlm.base import BaseWLM
 
     def guarded(*arguments: Any, **options: Any) -> list[str]:
-        return [sys.executable, "-Pm", "pipeline.campaign.guard", *script_command(*stock(*arguments, **options))]
+        out = str(Path.cwd().parents[1])  # The launcher runs in the job's folder.
+        return [sys.executable, "-Pm", "pipeline.campaign.guard", out, *script_command(*stock(*arguments, **options))]
 
     def probe_through_this_module(self: Any, *arguments: Any, **options: Any) -> None:
         stock_init(self, *arguments, **options)
@@ -151,26 +192,16 @@ def solver_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 class _ThreadedManager(batch.Manager):  # type: ignore[misc]
-    """Runs each task in a thread of the node's manager.
+    """Runs each task at once, in a thread of the node's manager.
 
     Batch's own pool has one worker process for every two CPUs, frees their cores only when all tasks that were
     dispatched together have ended, and hangs for good when a worker dies. Our tasks only relay for a child process
     and answer through the board, so they need neither a process nor a stored result. The ledger limits their number.
     """
 
-    def _subnode_has_capacity_for_task(self, task_core: Any) -> bool:
-        return True
-
-    def _get_queue_for_task(self, task_core: Any) -> None:
-        """Batch's cancellation is not used, so a task needs no queue for it."""
-
-    def _launch_tasks(self) -> None:
-        self._drain_subnode_ready_tasks()
-        for task_core, _ in self._pool_launch_args_list:
+    def _handle_compiled_task(self, work: Any) -> None:
+        for task_core in work._ready_task_cores.values():
             threading.Thread(target=self._work, args=(task_core,), daemon=True).start()
-        # Kept for dependencies and fences, which we do not use; they would grow with every task.
-        self._completed_tuids.clear()
-        self._alloc_phase_tuids.clear()
 
     def _work(self, task_core: Any) -> None:
         try:
@@ -179,23 +210,9 @@ class _ThreadedManager(batch.Manager):  # type: ignore[misc]
             # Batch would swallow this and leave the supervisor waiting. A dead process is noticed.
             traceback.print_exc()
             os._exit(1)
-        self._add_to_async_queue([batch.TaskComplete(task_core.tuid, task_core.compiled_tuid, False)])
-
-
-class _PinningCompiler(batch.ClientCompiler):  # type: ignore[misc]
-    """Sends each task to the node whose number is its name. Batch picks a node at random."""
-
-    def hefty_partition(self, tasks_to_compile: list[Any], subnode_offset: int = 0) -> list[set[Any]]:
-        self.tuid_to_manager_q.clear()
-        self._nodes = sorted({int(task.core.name) for task in tasks_to_compile})
-        return [{task.core for task in tasks_to_compile if int(task.core.name) == node} for node in self._nodes]
-
-    def _subnode_manager_idx_for_partition(self, part_idx: int, subnode_offset: int, num_subnode_managers: int) -> int:
-        return self._nodes[part_idx]
 
 
 batch.Manager = _ThreadedManager
-batch.ClientCompiler = _PinningCompiler
 
 
 class PinnedBatch(batch.Batch):  # type: ignore[misc]
@@ -208,8 +225,13 @@ class PinnedBatch(batch.Batch):  # type: ignore[misc]
     def start_on(self, node: int, function: Any, *arguments: Any) -> None:
         self.options(name=str(node)).function(function, *arguments)
 
+    def _enqueue_client_request(self, task: Any) -> None:
+        """Send the task to the node whose number is its name.
+
+        The stock handle waits 5 ms for more tasks, picks a node at random, and sends them by way of a scheduler.
+        """
+        node = int(task.core.name)
+        self.manager_qs[node + 1].put(batch.Work({task.core}, self.client_id, task.core.tuid, manager_idx=node))
+
     def _register_task_for_log_metadata(self, task: Any) -> None:
         """The stock handle keeps every task, with its arguments, until it detaches."""
-
-    def _enqueue_completion(self, tuid: str) -> None:
-        """The stock handle keeps every id until someone polls for it."""

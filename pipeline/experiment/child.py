@@ -80,6 +80,7 @@ class Child:
         try:
             os.setpgid(0, 0)  # Not a new session: the kernel would give each session an equal share of the CPU.
             tree.signal_on_parent_death(signal.SIGKILL)
+            tree.name_process("solver")
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, signal.SIG_DFL)

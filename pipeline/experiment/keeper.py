@@ -9,12 +9,13 @@ from pipeline.experiment import tree
 from pipeline.experiment.observer import RuleError
 from pipeline.experiment.order import Order, Outcome
 from pipeline.experiment.run import Run
-from pipeline.experiment.wire import Channel, Kind
+from pipeline.experiment.wire import Channel, Kind, Message
 from pipeline.records.experiment import Status
 
 
 def serve(channel: Channel) -> None:
     """Run orders until the other end goes away or a signal ends us."""
+    tree.name_process("keeper")
     tree.adopt_orphans()
     wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -22,21 +23,20 @@ def serve(channel: Channel) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
-        channel.send(Kind.READY)
+        channel.send({Kind.READY: b""})
         while True:
-            kind, payload = channel.receive()
-            if kind is Kind.ORDER:
-                channel.send(Kind.OUTCOME, pickle.dumps(_attempt(pickle.loads(payload), channel, wakeup)))
+            if order := channel.receive().get(Kind.ORDER):
+                channel.send(_attempt(pickle.loads(order), channel, wakeup))
     except (EOFError, ConnectionError, KeyboardInterrupt):
         pass
     finally:
         tree.kill_descendants()
 
 
-def _attempt(order: Order, channel: Channel, wakeup: int) -> Outcome:
+def _attempt(order: Order, channel: Channel, wakeup: int) -> Message:
     try:
         with contextlib.ExitStack() as resources:
             return Run(order, channel, wakeup, resources).execute()
     except (OSError, RuleError) as error:
         tree.kill_descendants()
-        return Outcome(Status.INTERRUPTED, str(error))
+        return {Kind.OUTCOME: pickle.dumps(Outcome(Status.INTERRUPTED, str(error)))}

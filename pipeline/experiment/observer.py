@@ -135,7 +135,7 @@ def _ask(reference: str, base: Path, trace: list[dict[str, float]]) -> Any:
 
     before = signal.signal(signal.SIGALRM, overdue)
     try:
-        function = _loaded(reference, base)
+        function = usercode.load(reference, base)
         signal.alarm(RULE_TIMEOUT_S)
         answer = function(trace)
         return answer if isinstance(answer, str) else bool(answer)
@@ -144,6 +144,3 @@ def _ask(reference: str, base: Path, trace: list[dict[str, float]]) -> Any:
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, before)
-
-
-_loaded = functools.cache(usercode.load)

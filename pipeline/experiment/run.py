@@ -19,13 +19,13 @@ from pipeline.experiment.lines import Lines
 from pipeline.experiment.log import Log
 from pipeline.experiment.observer import Observer
 from pipeline.experiment.order import Order, Outcome
-from pipeline.experiment.wire import Channel, Kind
+from pipeline.experiment.wire import Channel, Kind, Message
 from pipeline.records.experiment import Audit, Report, Status, Verdict
 from pipeline.study.solver import fill
 
 BATCH_S = 1.0
 JUDGED_BATCH_S = 0.1
-BATCH_REPORTS = 2000
+BATCH_VALUES = 4000
 BACKLOG_BYTES = 16 << 20
 MAX_METRICS = 256
 # A scheduler signals all of a job's processes, in no order. When a solver dies of one of these, we wait for ours.
@@ -64,7 +64,8 @@ class Run:
         self._batch_s = BATCH_S if order.study.llm.judge == "off" else JUDGED_BATCH_S
         self._batch_due = self._clock + self._batch_s
 
-    def execute(self) -> Outcome:
+    def execute(self) -> Message:
+        """Run it, and give its last message: the outcome, the reports not yet sent, and any bulk output."""
         started, solver = time.time(), self._solver
         messages = self._streams.open(self._on_messages)
         stdout = self._streams.open(self._text_reader(self._log), terminal=bool(solver.command))
@@ -77,8 +78,8 @@ class Run:
 
         body = functools.partial(command.execute, self._order) if solver.command else lambda: in_python(function.solve)
         code = self._attend(Child(body, self._order.folder, stdout, stderr))
-        self._send_batch()
         if self._spool and code == 0 and not self._cut_short():
+            self._send_batch()
             self._spool.seek(0)
             scorer = Child(lambda: in_python(function.score, self._spool), self._order.folder, stderr, stderr)
             self._lines.clear()
@@ -98,12 +99,13 @@ class Run:
             outcome = condemned
         outcome.started = started
         outcome.reason = "\n".join(filter(None, [outcome.reason, self._observer.remark()]))
+        message = {Kind.REPORTS: marshal.dumps(self._batch), Kind.OUTCOME: pickle.dumps(outcome)}
         if outcome.has_output and (size := os.fstat(self._output).st_size):
-            self._channel.send(Kind.OUTPUT, os.pread(self._output, size, 0))
+            message[Kind.OUTPUT] = os.pread(self._output, size, 0)
         if solver.function:
             with contextlib.suppress(OSError):
                 self._order.folder.rmdir()  # Only if the run left nothing.
-        return outcome
+        return message
 
     def _text_reader(self, log: Log | None) -> Callable[[bytes], None]:
         self._lines.append(lines := Lines())
@@ -178,7 +180,7 @@ class Run:
         self._pass_on()
 
     def _pass_on(self) -> None:
-        if time.monotonic() >= self._batch_due or len(self._batch) >= BATCH_REPORTS:
+        if time.monotonic() >= self._batch_due or len(self._batch) * len(self._latest) >= BATCH_VALUES:
             self._send_batch()
 
     def _cut(self, outcome: Outcome) -> None:
@@ -186,7 +188,7 @@ class Run:
             self._stop = outcome
 
     def _on_request(self) -> None:
-        key, outcome = pickle.loads(self._channel.receive()[1])
+        key, outcome = pickle.loads(self._channel.receive()[Kind.STOP])
         if key == self._order.key:  # Otherwise it came too late for an earlier run.
             self._cut(outcome)
 
@@ -207,7 +209,7 @@ class Run:
 
     def _send_batch(self) -> None:
         if self._batch:
-            self._channel.send(Kind.REPORTS, marshal.dumps(self._batch), backlog=BACKLOG_BYTES)
+            self._channel.send({Kind.REPORTS: marshal.dumps(self._batch)}, backlog=BACKLOG_BYTES)
             if self._spool:
                 pickle.dump(self._batch, self._spool)
             self._batch = []

@@ -26,6 +26,11 @@ def signal_on_parent_death(number: signal.Signals) -> None:
     libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
+def name_process(name: str) -> None:
+    """What `top` and `pgrep` call us. Dragon's processes all have one command line."""
+    Path("/proc/self/comm").write_text(name)
+
+
 def reap(exits: dict[int, int]) -> bool:
     """Note the exit codes of children that have ended. True if any child is left."""
     try:

@@ -1,12 +1,13 @@
 """Framed messages between a Batch task and its keeper. The task relays payloads without opening them."""
 
 import contextlib
+import pickle
 import socket
 import struct
 import threading
 from enum import IntEnum
 
-_HEADER = struct.Struct("<BQ")
+_HEADER = struct.Struct("<Q")
 
 
 class Kind(IntEnum):
@@ -18,6 +19,10 @@ class Kind(IntEnum):
     OUTCOME = 5
     SWEPT = 6  # From a node on which none of a run's processes is left.
     LOST = 7  # Made by the task when the keeper has died. The payload is text.
+    STORED = 8  # Made by the task in place of an OUTPUT that it put on the board. The payload is the size.
+
+
+Message = dict[Kind, bytes]
 
 
 class Channel:
@@ -28,11 +33,12 @@ class Channel:
         self._unsent = bytearray()
         self._lock = threading.Lock()
 
-    def send(self, kind: Kind, payload: bytes = b"", *, backlog: int = 0) -> None:
+    def send(self, message: Message, *, backlog: int = 0) -> None:
         """Send a message, waiting only for as long as more than `backlog` bytes are unsent."""
+        data = pickle.dumps(message)
         with self._lock:
-            self._unsent += _HEADER.pack(kind, len(payload))
-            self._unsent += payload
+            self._unsent += _HEADER.pack(len(data))
+            self._unsent += data
         self.flush(backlog)
 
     def flush(self, backlog: int = 0) -> bool:
@@ -43,10 +49,10 @@ class Channel:
                 del self._unsent[: self.connection.send(self._unsent, flags)]
         return not self._unsent
 
-    def receive(self) -> tuple[Kind, bytes]:
+    def receive(self) -> Message:
         """The next message. Raises EOFError once the other end has gone."""
-        kind, size = _HEADER.unpack(self._exactly(_HEADER.size))
-        return Kind(kind), self._exactly(size)
+        message: Message = pickle.loads(self._exactly(*_HEADER.unpack(self._exactly(_HEADER.size))))
+        return message
 
     def _exactly(self, size: int) -> bytes:
         parts = []

@@ -49,7 +49,7 @@ class Adviser:
         # Each failure may have cost a time-out, so a model that keeps failing is asked less and less often.
         self._failures = 0 if plan else self._failures + 1
         self._rest = 2 ** (self._failures - 1) - 1 if self._failures else 0
-        tried = {repr(candidate.params) for candidates in history.rounds for candidate in candidates}
+        tried = {repr(candidate.params) for candidate in history.candidates}
         accepted = []
         for item in plan.candidates if plan else []:
             params = item.get("params") if isinstance(item, dict) else None

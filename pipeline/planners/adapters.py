@@ -29,8 +29,8 @@ class _AskTell(ABC):
         """`handle` is None for a run that the optimiser did not propose."""
 
     def propose(self, history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
-        for candidates in history.rounds:
-            first = candidates[0].round * len(history.rounds[0])
+        for candidates in history.rounds[self._seen // (history.round_size or 1) :]:
+            first = candidates[0].round * history.round_size
             new = candidates[max(0, self._seen - first) :]
             if (missing := sum(candidate.proposer != "start" for candidate in new) - len(self._asked)) > 0:
                 self._report(history)

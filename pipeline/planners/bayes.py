@@ -12,35 +12,39 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
+from pipeline.planners.observations import Observations
 from pipeline.planners.process import Array
 from pipeline.planners.search import Search
 from pipeline.planners.space import Space
 from pipeline.records.history import History
+from pipeline.study.model import Study
 
 MAX_BLIND_DRAWS = 2_000_000
 
 
-def propose(history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
-    """`count` points that have not been tried, or all that are left."""
-    study, runs = history.study, history.experiments
-    if not study.free:
-        return [{}] * count
-    space = Space(study.free)
-    planned = [candidate.params for candidates in history.rounds for candidate in candidates]
-    tried = set(map(space.key, planned))
-    count = int(min(count, math.prod(parameter.size for parameter in study.free.values()) - len(tried)))
-    pending = space.positions(candidate.params for candidate in history.pending.values())
-    positions = itertools.chain(
-        Search(space, runs, study, rng).ranked(pending) if len(runs) > 1 else (),
-        _spread_out(space, space.positions(planned[-200:]), count, rng),
-        (rng.random(space.axes) for _ in range(MAX_BLIND_DRAWS)),
-    )
-    proposals: list[dict[str, Any]] = []
-    while len(proposals) < count and (position := next(positions, None)) is not None:
-        if (key := space.key(params := space.params(position))) not in tried:
-            tried.add(key)
-            proposals.append(params)
-    return proposals
+class Bayes:
+    """One campaign's planner."""
+
+    def __init__(self, study: Study) -> None:
+        self._seen = Observations(study)
+
+    def propose(self, history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
+        """`count` points that have not been tried, or all that are left."""
+        seen, space = self._seen, self._seen.space
+        seen.update(history)
+        count = int(min(count, math.prod(free.size for free in history.study.free.values()) - len(seen.tried)))
+        ended = seen.outcomes["ended"]
+        search = Search(space, seen.positions[ended], seen.outcomes[ended], rng) if ended.sum() > 1 else None
+        positions = itertools.chain(
+            search.ranked(seen.positions[~ended]) if search else (),
+            _spread_out(space, seen.positions[-200:], count, rng),
+            (rng.random(space.axes) for _ in range(MAX_BLIND_DRAWS)),
+        )
+        proposals: dict[str, dict[str, Any]] = {}
+        while len(proposals) < count and (position := next(positions, None)) is not None:
+            if (key := space.key(params := space.params(position))) not in seen.tried:
+                proposals.setdefault(key, params)
+        return list(proposals.values())
 
 
 def _spread_out(space: Space, taken: Array, count: int, rng: np.random.Generator) -> Iterator[Array]:

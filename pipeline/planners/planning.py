@@ -27,6 +27,7 @@ class Planning:
         self._study = study
         self._base = base
         self._own: Any = None
+        self._propose: Propose | None = None
 
     def next(self, history: History, count: int, size: int) -> list[Candidate]:
         """Up to `count` more candidates, numbered into rounds of `size`. The study's starting points come first."""
@@ -51,8 +52,8 @@ class Planning:
                 for params, rationale in self._adviser(history.extended(candidates), count - len(candidates)):
                     add(params, "llm", rationale)
         if len(candidates) < count:
-            propose = built_in(name) if name in PLANNERS else self._ask_own
-            for params in propose(history.extended(candidates), count - len(candidates), rng):
+            self._propose = self._propose or (built_in(name, study) if name in PLANNERS else self._ask_own)
+            for params in self._propose(history.extended(candidates), count - len(candidates), rng):
                 add(params, name)
         return candidates
 
@@ -74,14 +75,14 @@ class Planning:
         return proposals
 
 
-def built_in(name: str) -> Propose:
+def built_in(name: str, study: Study) -> Propose:
     if name == "gaussian":
         return gaussian.propose
-    if name == "random":
+    if name == "random" or not study.free:
         return _random
     from pipeline.planners import bayes  # It brings SciPy, which other campaigns need not wait for.
 
-    return bayes.propose
+    return bayes.Bayes(study).propose
 
 
 def _random(history: History, count: int, rng: np.random.Generator) -> list[Params]:

@@ -8,8 +8,6 @@ from scipy import special
 
 from pipeline.planners.process import Array, Process
 from pipeline.planners.space import Space
-from pipeline.records.experiment import Experiment, Status
-from pipeline.study.model import Study
 
 MODELLED = 150  # Runs per model: the cost of a fit grows with the cube.
 CAREFUL_PICKS = 64
@@ -31,25 +29,18 @@ def _warped(scores: Array) -> Array:
     return np.asarray(values - (np.quantile(values, 0.35) if len(values) >= 6 else 0))
 
 
-def _growth(run: Experiment, watched: set[str]) -> float:
-    """The logarithm of the most that a watched metric grew in size."""
-    sizes = [(abs(run.initial.get(name, 0)), abs(run.metrics.get(name, 0))) for name in watched]
-    return max((np.log(last) - np.log(first) for first, last in sizes if first > 0 and last > 0), default=0.0)
-
-
-def _past_the_edge(runs: list[Experiment], scores: Array, done: Any, watched: set[str]) -> tuple[Any, Array]:
+def _past_the_edge(outcomes: Any) -> tuple[Any, Array]:
     """Which runs were unstable, and by how much.
 
     Growth is exponential, so the sooner a run was lost, the further out it was. A poor survivor whose metric was
     growing was just outside: only the end of the run saved it.
     """
-    steps = np.array([run.steps for run in runs], dtype=float)
+    steps, scores, done, growth = (outcomes[column] for column in ("steps", "merit", "done", "growth"))
     whole = np.median(steps[done]) if done.any() else 4 * steps.max()
     soonest = steps[steps > 0].min(initial=max(whole, 1))
     excess = 0.4 * np.sqrt(np.maximum(whole / np.maximum(steps, soonest), 1.1)) - 0.32
     if done.sum() < 2:
         return ~done, excess
-    growth = np.array([_growth(run, watched) if survived else 0 for run, survived in zip(runs, done, strict=True)])
     usual = max(0, growth[np.argmax(np.where(done, scores, -np.inf))])
     escaping = done & (growth > usual + 0.5) & (scores < np.sort(scores[done])[done.sum() // 2])
     return ~done | escaping, np.where(escaping, 0.006 * np.minimum(growth, 14), excess)
@@ -80,13 +71,12 @@ class _Belief:
 
 
 class Search:
-    def __init__(self, space: Space, runs: list[Experiment], study: Study, rng: np.random.Generator) -> None:
-        self._space, self._rng, self._runs = space, rng, len(runs)
-        positions = space.positions(run.params for run in runs)
+    def __init__(self, space: Space, positions: Array, outcomes: Any, rng: np.random.Generator) -> None:
+        """The rows are those of Observations, for the runs that have ended."""
+        self._space, self._rng, self._runs = space, rng, len(positions)
         points = space.features(positions)
-        scores = np.array([study.experiment.sign * (run.score or 0.0) for run in runs])
-        done = np.array([run.status is Status.DONE for run in runs])
-        unstable, excess = _past_the_edge(runs, scores, done, study.abort.watched)
+        scores = outcomes["merit"]
+        unstable, excess = _past_the_edge(outcomes)
         stable = int((~unstable).sum())
         best_first = np.lexsort((np.where(unstable, excess, -scores), unstable))
         nearest_first = np.argsort(np.sum((points - points[best_first[0]]) ** 2, axis=1), kind="stable")
@@ -147,7 +137,8 @@ class Search:
         """The best runs, those nearest to the best, and a sample of the rest."""
         if len(best_first) <= MODELLED:
             return best_first
-        wanted = [*best_first[: MODELLED // 3], *nearest_first[: MODELLED // 3], *self._rng.permutation(best_first)]
+        sample = self._rng.permutation(best_first)[:MODELLED]
+        wanted = [*best_first[: MODELLED // 3], *nearest_first[: MODELLED // 3], *sample]
         return np.array(list(dict.fromkeys(wanted))[:MODELLED])
 
     def _beliefs(self, points: Array) -> tuple[_Belief | None, _Belief | None]:

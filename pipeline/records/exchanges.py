@@ -39,6 +39,6 @@ def tally(exchanges: Iterable[Exchange], history: History) -> dict[str, dict[str
             count["compared"] += known
             count["matched"] += bool(known and run and (run.status is Status.DONE) == (exchange.verdict == "continue"))
     if "planner" in counts:
-        proposers = Counter(candidate.proposer for candidates in history.rounds for candidate in candidates)
+        proposers = Counter(candidate.proposer for candidate in history.candidates)
         counts["planner"].update(proposed=proposers["llm"], replaced=proposers["bayes"])
     return {role: dict(count) for role, count in counts.items()}

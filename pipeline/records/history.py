@@ -18,21 +18,18 @@ class CampaignStatus(StrEnum):
     INCOMPLETE = "incomplete"
 
 
-class History:
-    """The journal's entries, folded. Nothing here depends on the order in which runs ended."""
+class Standing:
+    """The journal's entries, folded into memory that does not grow. The order in which runs ended does not matter."""
 
     def __init__(self, study: Study, entries: Iterable[Entry] = ()) -> None:
         self.study = study
-        self.rounds: list[list[Candidate]] = []
         self.planned = 0
+        self.rounds_begun = 0
+        self.round_size = 0  # That of the first round.
         self.pending: dict[str, Candidate] = {}
         self.champion: Experiment | None = None
         self.counts: Counter[Status] = Counter()
-        self.steps: float = 0
-        self.core_seconds = 0.0
-        self.reported: set[str] = set()
-        self._finished: dict[str, Experiment] = {}
-        self._round_bests: dict[int, Experiment] = {}
+        self._last_size = 0
         self.update(entries)
 
     def update(self, entries: Iterable[Entry]) -> None:
@@ -46,36 +43,22 @@ class History:
         """Take in candidates, which come in order of id, and return those that were new."""
         new = []
         for candidate in candidates:
-            if candidate.order == (len(self.rounds), 0):
-                self.rounds.append([])
-            if self.rounds and candidate.order == (len(self.rounds) - 1, len(self.rounds[-1])):
-                self.rounds[-1].append(candidate)
+            if candidate.order in ((self.rounds_begun, 0), (self.rounds_begun - 1, self._last_size)):
+                self.rounds_begun, self._last_size = candidate.round + 1, candidate.index + 1
+                self.round_size += not candidate.round
                 self.pending[candidate.id] = candidate
                 new.append(candidate)
         self.planned += len(new)
         return new
 
-    def extended(self, candidates: list[Candidate]) -> "History":
-        """A view for planning, in which these candidates are pending too."""
-        view = copy.copy(self)
-        view.rounds = self.rounds[:-1] + [list(last) for last in self.rounds[-1:]]
-        view.pending = dict(self.pending)
-        view.plan(candidates)
-        return view
-
-    def add(self, run: Experiment) -> None:
-        """Take in a run that ended. A run's first final outcome stands; an interrupted run stays pending."""
+    def add(self, run: Experiment) -> bool:
+        """Take in a run that ended, and say if it counts. Its first final outcome stands; interrupted, it waits."""
         if run.status is Status.INTERRUPTED or self.pending.pop(run.id, None) is None:
-            return
-        self._finished[run.id] = run
+            return False
         self.counts[run.status] += 1
-        self.steps += run.steps
-        self.core_seconds += run.core_seconds
-        self.reported.update(run.metrics)
-        if self.beats(run, self._round_bests.get(run.round)):
-            self._round_bests[run.round] = run
         if self.beats(run, self.champion):
             self.champion = run
+        return True
 
     def beats(self, run: Experiment, other: Experiment | None) -> bool:
         """Whether `run` would take the lead from `other`. Ties go to the earlier id."""
@@ -86,6 +69,54 @@ class History:
         sign = self.study.experiment.sign
         return (sign * run.score, other.order) > (sign * other.score, run.order)
 
+    def round_ended(self, number: int) -> bool:
+        """Whether that round is fully planned, and none of its runs is pending."""
+        whole = number + 1 < self.rounds_begun or self._last_size == self.round_size
+        return whole and not any(candidate.round == number for candidate in self.pending.values())
+
+
+class History(Standing):
+    """A campaign's standing, with every candidate and outcome."""
+
+    def __init__(self, study: Study, entries: Iterable[Entry] = ()) -> None:
+        self.rounds: list[list[Candidate]] = []
+        self.candidates: list[Candidate] = []
+        self.steps: float = 0
+        self.core_seconds = 0.0
+        self.reported: set[str] = set()
+        self._finished: dict[str, Experiment] = {}
+        self._round_bests: dict[int, Experiment] = {}
+        super().__init__(study, entries)
+
+    def plan(self, candidates: list[Candidate]) -> list[Candidate]:
+        for candidate in (new := super().plan(candidates)):
+            if not candidate.index:
+                self.rounds.append([])
+            self.rounds[-1].append(candidate)
+        self.candidates += new
+        return new
+
+    def extended(self, candidates: list[Candidate]) -> "History":
+        """A view for planning, in which these candidates are pending too."""
+        if not candidates:
+            return self
+        view = copy.copy(self)
+        view.rounds = self.rounds[:-1] + [list(last) for last in self.rounds[-1:]]
+        view.candidates, view.pending = list(self.candidates), dict(self.pending)
+        view.plan(candidates)
+        return view
+
+    def add(self, run: Experiment) -> bool:
+        if not super().add(run):
+            return False
+        self._finished[run.id] = run
+        self.steps += run.steps
+        self.core_seconds += run.core_seconds
+        self.reported.update(run.metrics)
+        if self.beats(run, self._round_bests.get(run.round)):
+            self._round_bests[run.round] = run
+        return True
+
     def finished(self, candidates: Iterable[Candidate]) -> list[Experiment]:
         """The outcomes of those candidates that have one."""
         return [run for candidate in candidates if (run := self._finished.get(candidate.id))]
@@ -93,7 +124,7 @@ class History:
     @property
     def experiments(self) -> list[Experiment]:
         """Every finished run, in order of id."""
-        return self.finished(candidate for candidates in self.rounds for candidate in candidates)
+        return self.finished(self.candidates)
 
     @property
     def round_bests(self) -> list[float | None]:
@@ -109,11 +140,6 @@ class History:
                 best = run
             scores.append(best.score if best else None)
         return scores
-
-    def round_ended(self, number: int) -> bool:
-        """Whether that round is fully planned, and none of its runs is pending."""
-        whole = number + 1 < len(self.rounds) or len(self.rounds[number]) == len(self.rounds[0])
-        return whole and not any(candidate.round == number for candidate in self.pending.values())
 
     def conclusion(self) -> tuple[CampaignStatus, str]:
         """Whether the campaign is over, and why."""
@@ -143,7 +169,7 @@ class History:
         best = self.champion.score if self.champion else None
         if search.target is not None and best is not None and sign * best >= sign * search.target:
             return f"reached the target {search.target:g}"
-        if self.planned >= search.rounds * len(self.rounds[0]):
+        if self.planned >= search.rounds * self.round_size:
             return f"ran {len(self.rounds)} round{'s' * (len(self.rounds) > 1)}"
         if search.core_hours is not None and self.core_seconds >= 3600 * search.core_hours:
             return f"spent its budget of {search.core_hours:g} core-hours"
@@ -163,4 +189,4 @@ class History:
         size = math.prod(parameter.size for parameter in free.values())
         if not free or self.planned < size or self.study.campaign.planner not in NEVER_REPEAT:
             return False
-        return len({repr(candidate.params) for candidates in self.rounds for candidate in candidates}) >= size
+        return len({repr(candidate.params) for candidate in self.candidates}) >= size

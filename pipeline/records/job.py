@@ -83,6 +83,11 @@ class Job:
         return self.path.name
 
     @property
+    def out(self) -> Path:
+        """The sweep's output folder."""
+        return self.path.parents[1]
+
+    @property
     def lease(self) -> Lease:
         return Lease(self.path / "lease")
 

@@ -33,6 +33,10 @@ class Holder(Record):
     pid_space: str
     birth: float
 
+    @classmethod
+    def this_process(cls) -> "Holder":
+        return cls(host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space(), birth=_birth(os.getpid()))
+
     def __str__(self) -> str:
         return f"pid {self.pid} on {self.host}"
 
@@ -93,9 +97,7 @@ class Lease:
 
     def _claim(self, refusal: str) -> Path:
         draft = self._path / f".{uuid.uuid4().hex}"
-        Holder(host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space(), birth=_birth(os.getpid())).save(
-            draft
-        )
+        Holder.this_process().save(draft)
         try:
             while True:
                 newest = self._newest()

@@ -9,7 +9,7 @@ from rich.live import Live
 
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Status
-from pipeline.records.history import History
+from pipeline.records.history import Standing
 from pipeline.records.job import LiveRun
 from pipeline.report.terminal import console, number, say, table
 
@@ -18,32 +18,32 @@ RUNS_INTERVAL_S = 5
 
 
 class Follower:
-    """One campaign's history, kept up to date."""
+    """One campaign's standing, kept up to date."""
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign
         self._journal = campaign.journal()
-        self.history = History(campaign.study, self._journal)
+        self.standing = Standing(campaign.study, self._journal)
 
     def news(self) -> Iterator[str]:
         """A line for each run that was cut short, and each round that ended, since the last call."""
-        history = self.history
+        standing = self.standing
         for entry in self._journal:
-            history.update([entry])
+            standing.update([entry])
             if run := entry.ended:
                 if run.status is not Status.DONE:
                     yield f"{self.campaign.id}: {run.id} {run.status.value}: {run.reason.partition(chr(10))[0]}"
-                if run.status is not Status.INTERRUPTED and history.round_ended(run.round):
+                if run.status is not Status.INTERRUPTED and standing.round_ended(run.round):
                     yield f"{self.campaign.id}: round {run.round} ended, best so far {number(self.best)}"
 
     @property
     def best(self) -> float | None:
-        return self.history.champion.score if self.history.champion else None
+        return self.standing.champion.score if self.standing.champion else None
 
     def row(self) -> list[object]:
-        history = self.history
-        counts = [history.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)]
-        return [self.campaign.id, f"{len(history.rounds)}/{history.study.campaign.rounds}", self.best, *counts]
+        standing = self.standing
+        counts = [standing.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)]
+        return [self.campaign.id, f"{standing.rounds_begun}/{standing.study.campaign.rounds}", self.best, *counts]
 
 
 def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
@@ -78,7 +78,7 @@ def progress(
             for row in runs[:MAX_ROWS]:
                 say("{}: {} running, step {}: {}; best so far {}".format(*row))
         if live.console.is_terminal:
-            active = sorted(followers.values(), key=lambda follower: not follower.history.pending)[:MAX_ROWS]
+            active = sorted(followers.values(), key=lambda follower: not follower.standing.pending)[:MAX_ROWS]
             columns = ["campaign", "round", "best", "done", "aborted", "failed"]
             shown = [table(columns, (follower.row() for follower in active[: MAX_ROWS // 2 if runs else None]))]
             if runs:

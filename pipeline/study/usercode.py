@@ -1,5 +1,6 @@
 """Importing what a study names as `file.py:name` or `package.module:name`."""
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -13,6 +14,7 @@ from pipeline.study.base import unknown
 _importing = threading.RLock()
 
 
+@functools.cache
 def load(reference: str, base: Path) -> Any:
     """Import and return the callable. As for a script, the files beside it become importable."""
     source, name = reference.rsplit(":", 1)

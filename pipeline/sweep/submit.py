@@ -94,7 +94,7 @@ def as_in_job(site: Site, command: str, before: str = "") -> tuple[int, str, str
 
 
 def _command(job: Job) -> str:
-    program = [sys.executable, "-Pm", "pipeline.campaign", "--out", str(job.path.parents[1]), "--job", job.name]
+    program = [sys.executable, "-Pm", "pipeline.campaign", "--out", str(job.out), "--job", job.name]
     return f'exec {shlex.join(program)} --elapsed-s "$SECONDS"'
 
 

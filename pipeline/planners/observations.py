@@ -1,0 +1,44 @@
+"""A campaign's runs as arrays. They are added to round by round, so that planning does not slow as a campaign grows."""
+
+import math
+
+import numpy as np
+
+from pipeline.planners.process import Array
+from pipeline.planners.space import Space
+from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.history import History
+from pipeline.study.model import Study
+
+# `merit` is the score, larger being better. `growth` is the logarithm of the most that a watched metric grew in size.
+_OUTCOME = np.dtype([("ended", bool), ("done", bool), ("merit", float), ("steps", float), ("growth", float)])
+
+
+class Observations:
+    """A row of `positions` and of `outcomes` for each planned candidate, in order of id."""
+
+    def __init__(self, study: Study) -> None:
+        self.space = Space(study.free)
+        self.tried: set[str] = set()
+        self.positions: Array = np.empty((0, self.space.axes))
+        self.outcomes = np.zeros(0, _OUTCOME)
+        self._sign, self._watched = study.experiment.sign, study.abort.watched
+        self._waiting: dict[int, Candidate] = {}
+
+    def update(self, history: History) -> None:
+        """Take in what is new in this campaign's history."""
+        known = len(self.outcomes)
+        new = history.candidates[known:]
+        self.tried.update(self.space.key(candidate.params) for candidate in new)
+        self.positions = np.vstack([self.positions, self.space.positions(candidate.params for candidate in new)])
+        self.outcomes = np.concatenate([self.outcomes, np.zeros(len(new), _OUTCOME)])
+        self._waiting.update(enumerate(new, known))
+        for row, candidate in list(self._waiting.items()):
+            for run in history.finished([candidate]):
+                merit = self._sign * (run.score or 0.0)
+                self.outcomes[row] = True, run.status is Status.DONE, merit, run.steps, self._growth(run)
+                del self._waiting[row]
+
+    def _growth(self, run: Experiment) -> float:
+        sizes = [(abs(run.initial.get(name, 0)), abs(run.metrics.get(name, 0))) for name in self._watched]
+        return max((math.log(last) - math.log(first) for first, last in sizes if first > 0 and last > 0), default=0.0)

@@ -1,0 +1,250 @@
+"""Seeded fault trials: a sweep is struck at a random moment, run again if need be, and held against an undisturbed one.
+
+`test_faults.py` runs a few, and `benchmarks/faults.py` many. Only processes that the trial itself started are struck.
+"""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from pipeline.records.folder import Folder
+from tests.support import SOLVERS, Command, journalled, rows, run, sets, site_with, summary, wait_until
+
+STUDY = SOLVERS / "frail.toml"
+RUNS = 60
+NOTICE_S = 30
+# What is killed, by its process's name or by words of its command line.
+VICTIMS = {
+    "job": "pipeline.campaign --out",
+    "launcher": "script_main('dragon')",
+    "head": "-Pm pipeline.campaign.head",
+    "planner": "planner",
+    "supervisor": "supervisor",
+    "batch-worker": "batch-worker",
+    "ddict-manager": "ddict-manager",
+    "keeper": "keeper",
+    "any-of-dragon": "process_main()",
+}
+LOCAL = ("driver", *VICTIMS, "torn-journal", "full-ddict", "full-disk", "briefly-full-disk")
+ON_SLURM = ("node", "scancel", "full-shm", "driver", "launcher", "supervisor", "ddict-manager")
+
+
+@dataclass
+class Verdict:
+    """A trial that passed. `noticed_s` is from the blow until the job had gone, if the blow ended it."""
+
+    noticed_s: float | None
+    jobs: int
+    commands: int
+    redone: int
+
+
+def results(out):
+    """All that must not depend on faults."""
+    campaigns = {
+        name: [
+            *(campaign[key] for key in ("status", "history", "counts", "steps")),
+            *(campaign["champion"][key] for key in ("id", "score")),
+            np.load(out / "campaigns" / name / "champion.npz")["field"][0],
+        ]
+        for name, campaign in summary(out).items()
+    }
+    columns = ("campaign", "experiment", "status", "score", "steps", "param.x")
+    return campaigns, [[row[column] for column in columns] for row in rows(out / "experiments.csv")]
+
+
+def undisturbed(home):
+    run("pipeline.sweep", "local", STUDY, "--out", home / "out", *sets(f"parameters.tally='{home}/tally'"), cwd=home)
+    return results(home / "out")
+
+
+def final_lines(out):
+    """The whole journal lines that say a run is over."""
+    lines = [line for path in out.glob("campaigns/*/journal/*") for line in path.read_text().split("\n")[:-1]]
+    return [
+        line for line in lines if json.loads(line).get("ended", {"status": "interrupted"})["status"] != "interrupted"
+    ]
+
+
+class Trial:
+    def __init__(self, fault, seed, home, cluster=None):
+        self.fault, self.home, self.cluster = fault, home, cluster
+        self.rng = random.Random(f"{fault} {seed}")
+        self.out = home / "disk" / "out"
+        self.out.parent.mkdir()
+        settings = [f"parameters.tally='{home}/tally'"]
+        if fault == "full-ddict":
+            settings += ["parameters.kilobytes=30000", "experiment.cores=0.1"]
+        site = [site_with(home, "slurm", poll_s=1), "--nodes=2", "--campaigns-per-job=all"] if cluster else ["local"]
+        self.arguments = ["pipeline.sweep", *site, STUDY, "--out", self.out, *sets(*settings)]
+        self.stack = contextlib.ExitStack()
+        self.commands = []
+
+    def check(self, expected):
+        """Run the trial. Raises AssertionError if a promise is broken."""
+        with self.stack:
+            if "disk" in self.fault:
+                subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", self.out.parent], check=True)
+                self.stack.callback(subprocess.run, ["umount", "--lazy", self.out.parent], check=True)
+            self.start()
+            self.await_moment()
+            self.recorded = set(final_lines(self.out))
+            noticed_s = getattr(self, self.fault.replace("-", "_"), self.kill)()
+            if self.commands[0].finish(150).code:
+                assert self.start().finish(150).code == 0, self.commands[-1].output
+            assert not any("Traceback" in line[:9] for c in self.commands for line in c.output.splitlines())
+            return self.audit(expected, noticed_s)
+
+    def start(self):
+        command = Command(*self.arguments, cwd=self.home, prefix=self.cluster.login if self.cluster else ())
+        self.commands.append(self.stack.enter_context(command))
+        return command
+
+    def await_moment(self):
+        """A quarter of the blows fall during start-up."""
+        wait_until(lambda: list(self.out.glob("jobs/*/job.log")))
+        if self.rng.random() < 0.25 or self.fault == "full-ddict":
+            time.sleep(self.rng.uniform(0, 3))
+        else:
+            count = self.rng.randrange(1, RUNS - 20)
+            wait_until(lambda: journalled(self.out) >= count, 90)
+            time.sleep(self.rng.uniform(0, 0.2))
+
+    def processes(self, words=None):
+        found = []
+        for process in self.commands[0].processes(in_jobs=True):
+            with contextlib.suppress(psutil.Error):
+                line = " ".join(process.cmdline())
+                own = line.partition(" -s ")[0].partition(" --wlm")[0]  # The launcher's has the head's at its end.
+                if words is None or process.name() == words or (not words.replace("-", "").isalpha() and words in own):
+                    found.append(process)
+        return found
+
+    def until_noticed(self):
+        def gone():
+            return self.commands[0].process.poll() is not None or Folder(self.out).jobs()[0].ticket.closed
+
+        struck = time.monotonic()
+        wait_until(gone, NOTICE_S)
+        return time.monotonic() - struck
+
+    def kill(self):
+        self.rng.choice(wait_until(lambda: self.processes(VICTIMS[self.fault]))).kill()
+        return None if self.fault == "keeper" else self.until_noticed()  # A keeper costs one attempt at one run.
+
+    def driver(self):
+        self.commands[0].process.kill()
+
+    def torn_journal(self):
+        """A power cut: everything dies at once, and the last line is only partly on disk."""
+        wait_until(lambda: journalled(self.out))
+        kill_all(self.processes)
+        path = self.rng.choice([path for path in sorted(self.out.glob("campaigns/*/journal/*")) if path.stat().st_size])
+        last = path.read_text().splitlines(keepends=True)[-1]
+        os.truncate(path, path.stat().st_size - self.rng.randrange(1, len(last)))
+        self.recorded.discard(last.strip())
+
+    def full_ddict(self):
+        """Hold up the supervisor until the DDict has no room for the runs' output, which then goes to disk."""
+        (supervisor,) = wait_until(lambda: self.processes("supervisor"))
+
+        def overflows():
+            wait_until(lambda: len(self.processes("solver")) >= 8, 20)
+            supervisor.suspend()
+            before = set(self.out.glob("campaigns/*/staged/*.npz"))
+            time.sleep(self.rng.uniform(3, 5))
+            after = set(self.out.glob("campaigns/*/staged/*.npz"))
+            supervisor.resume()
+            return after - before
+
+        wait_until(overflows)
+
+    @contextlib.contextmanager
+    def ballast(self):
+        path = self.out.parent / "ballast"
+        with path.open("wb", buffering=0) as file:
+
+            def top_up():
+                with contextlib.suppress(OSError):
+                    while file.write(bytes(1 << 16)):
+                        pass
+
+            top_up()
+            yield top_up
+        path.unlink()
+
+    def full_disk(self):
+        with self.ballast() as top_up:
+            struck = time.monotonic()
+            wait_until(lambda: top_up() or self.commands[0].process.poll() is not None, NOTICE_S)
+            noticed_s = time.monotonic() - struck
+        assert "No space left on device" in self.commands[0].finish().output
+        return noticed_s
+
+    def briefly_full_disk(self):
+        with self.ballast():
+            time.sleep(self.rng.uniform(0.05, 0.5))
+
+    def node(self):
+        """Every process of the job on one node, the one that would clean up included."""
+        host = os.readlink(f"/proc/{self.cluster.pid(self.rng.choice(['n1', 'n2']))}/ns/uts")
+
+        def there():
+            return [process for process in self.processes() if _host_of(process) == host]
+
+        wait_until(there)
+        kill_all(there)
+        return self.until_noticed()
+
+    def scancel(self):
+        self.cluster.call("scancel", *self.rng.choice([[], ["--full", "--signal=KILL"]]), *self.cluster.queue())
+        return self.until_noticed()
+
+    def full_shm(self):
+        """The memory under a node's DDicts and queues runs out."""
+        node = self.rng.choice(["n1", "n2"])
+        used_kb = int(self.cluster.call("df", "--output=used", "/dev/shm", on=node).split()[1])
+        self.cluster.call("mount", "-o", f"remount,size={used_kb + 400}k", "/dev/shm", on=node)
+        try:
+            return self.until_noticed()
+        finally:
+            self.cluster.call("mount", "-o", "remount,size=50%", "/dev/shm", on=node)
+
+    def audit(self, expected, noticed_s):
+        assert results(self.out) == expected
+        lines = final_lines(self.out)
+        assert self.recorded <= set(lines), "a finished run was lost"
+        assert len(lines) == RUNS, "a run was journalled twice"
+        starts = [tuple(map(float, line.split())) for line in (self.home / "tally").read_text().splitlines()]
+        ends = {run["params"]["x"]: run["started"] + run["seconds"] for run in (json.loads(x)["ended"] for x in lines)}
+        assert all(started < ends[x] for x, started in starts), "a finished run was started again"
+        jobs = Folder(self.out).jobs()
+        assert len(jobs) <= (1 if self.fault in ("driver", "keeper", "full-ddict") else 2), "a job too many"
+        if self.cluster:
+            assert (self.cluster.queue(), len(self.cluster.submitted(self.out))) == ([], len(jobs))
+            wait_until(lambda: not self.cluster.leftovers(), 10)
+        assert not [item for command in self.commands for item in command.leftovers()]
+        redone = sum(count - 1 for count in Counter(x for x, _ in starts).values())
+        return Verdict(noticed_s, len(jobs), len(self.commands), redone)
+
+
+def _host_of(process):
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{process.pid}/ns/uts")
+
+
+def kill_all(find):
+    """Stop them all first, so that none can react to another's death."""
+    for number in (signal.SIGSTOP, signal.SIGSTOP, signal.SIGKILL):
+        for process in find():
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
