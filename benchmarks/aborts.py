@@ -3,22 +3,17 @@
 python -m benchmarks.aborts
 """
 
-import contextlib
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
-from benchmarks.common import HERE, sweep, timed
+from benchmarks.common import HERE, WORKLOADS, sampled, sweep, timed
 from pipeline.records.experiment import Experiment
 from tests.support import sets
 
-PROGRAM, FUNCTION = HERE / "program.toml", HERE / "workloads.toml"
+PROGRAM = HERE / "program.toml"
 
 
 def latencies(runs: list[Experiment]) -> list[float]:
@@ -30,29 +25,14 @@ def show(label: str, times: list[float]) -> None:
     print(f"{label}: median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms, over {len(times)} runs")
 
 
-@contextlib.contextmanager
-def largest_process() -> Iterator[list[int]]:
-    """Samples the resident memory of each of our descendants."""
-    sizes, done = [0], threading.Event()
-
-    def sample() -> None:
-        while not done.wait(0.5):
-            for process in psutil.Process().children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    sizes.append(process.memory_info().rss)
-
-    threading.Thread(target=sample).start()
-    yield sizes
-    done.set()
-
-
 def flood(label: str, study: Path, *settings: str) -> None:
-    with tempfile.TemporaryDirectory() as out, largest_process() as sizes:
+    with tempfile.TemporaryDirectory() as out, sampled(lambda process: process.memory_info().rss) as samples:
         seconds = timed(
             [sys.executable, "-m", "pipeline.campaign", study, "--out", out, *sets("campaign.candidates=1", *settings)]
         )
         records = sum(path.stat().st_size for path in Path(out).rglob("*.jsonl"))
         stored = sum(path.stat().st_size for path in Path(out).rglob("*"))
+    sizes = [size for sample in samples for size in sample.values()]
     print(
         f"{label}: {seconds:.0f} s, largest process {max(sizes) >> 20} MB, "
         f"journal {records >> 10} kB, folder {stored >> 20} MB"
@@ -68,7 +48,7 @@ if __name__ == "__main__":
     ]
     show("program, through a log file", latencies(sweep(PROGRAM, *through_log)[1]))
     diverge = "experiment.function=workloads.py:diverge"
-    show("function", latencies(sweep(FUNCTION, diverge, "campaign.candidates=24")[1]))
+    show("function", latencies(sweep(WORKLOADS, diverge, "campaign.candidates=24")[1]))
     with tempfile.TemporaryDirectory() as scratch:
         peer = subprocess.run(
             [sys.executable, HERE / "libensemble_abort.py"], cwd=scratch, capture_output=True, check=True
@@ -76,17 +56,21 @@ if __name__ == "__main__":
     show("libEnsemble", list(map(float, peer.stdout.split())))
 
     crowd = ["campaign.candidates=200", "experiment.cores=0.005", "parameters.calm_s=15", "parameters.stagger_s=5"]
-    runs = sweep(FUNCTION, diverge, *crowd)[1]
+    runs = sweep(WORKLOADS, diverge, *crowd)[1]
     live = max(sum(other.started < run.metrics["at"] < other.started + other.seconds for other in runs) for run in runs)
     show(f"function, with {live} live runs", latencies(runs))
 
     chatter = "experiment.function=workloads.py:chatter"
     for reports, pause_s in ((5000, 0.001), (100_000, 0)):
         (run,) = sweep(
-            FUNCTION, chatter, "campaign.candidates=1", f"parameters.reports={reports}", f"parameters.pause_s={pause_s}"
+            WORKLOADS,
+            chatter,
+            "campaign.candidates=1",
+            f"parameters.reports={reports}",
+            f"parameters.pause_s={pause_s}",
         )[1]
         print(f"report(), {1000 * pause_s:g} ms apart: {run.score:.1f} us")
-    flood("a million reports", FUNCTION, chatter, "parameters.reports=1000000", "parameters.pause_s=0")
+    flood("a million reports", WORKLOADS, chatter, "parameters.reports=1000000", "parameters.pause_s=0")
     flood(
         "1 GB of output",
         PROGRAM,

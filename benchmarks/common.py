@@ -1,12 +1,17 @@
 """Running the product as a user does, and reading what it recorded."""
 
+import contextlib
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import psutil
+
+from pipeline.experiment.tree import adopt_orphans, descendants
 from pipeline.planners import Planning
 from pipeline.records.experiment import Experiment
 from pipeline.records.folder import Folder
@@ -17,6 +22,7 @@ from pipeline.rules import Watch
 
 HERE = Path(__file__).parent
 REFERENCE = HERE.parent / "examples" / "reference.toml"
+WORKLOADS = HERE / "workloads.toml"
 
 
 def timed(command: Sequence[object], **options: object) -> float:
@@ -29,11 +35,35 @@ def timed(command: Sequence[object], **options: object) -> float:
         return time.perf_counter() - start
 
 
+def pipeline(*arguments: object) -> float:
+    return timed([sys.executable, "-m", "pipeline", *arguments])
+
+
+@contextlib.contextmanager
+def sampled(measure: Callable[[psutil.Process], float]) -> Iterator[list[dict[tuple[str, int], float]]]:
+    """Twice a second, the measure of each process that we have started, by its name and id."""
+    adopt_orphans()  # Parsl's local provider leaves its job to run alone.
+    samples, done = [], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.5):
+            samples.append({})
+            for process in descendants():
+                with contextlib.suppress(psutil.Error):
+                    samples[-1][process.name(), process.pid] = measure(process)
+
+    (thread := threading.Thread(target=sample)).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
 def sweep(study: Path, *settings: str) -> tuple[float, list[Experiment]]:
     """The seconds that `pipeline.sweep local` takes, and all of its runs in the order they started."""
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "pipeline.sweep", "local", study, "--out", out]
-        seconds = timed([*command, *(f"--set={setting}" for setting in settings)])
+        seconds = pipeline("sweep", "local", study, "--out", out, *(f"--set={setting}" for setting in settings))
         runs = [run for campaign in Folder(Path(out)).campaigns.values() for run in campaign.history().experiments]
     return seconds, sorted(runs, key=lambda run: run.started)
 

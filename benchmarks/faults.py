@@ -4,6 +4,7 @@ python -m benchmarks.faults [--trials 69] [--seed 0] [--only FAULT ...]
 """
 
 import argparse
+import contextlib
 import itertools
 import shutil
 import sys
@@ -26,18 +27,17 @@ if __name__ == "__main__":
     options = parser.parse_args()
     scratch = Path(tempfile.mkdtemp(prefix="faults-"))
     expected, verdicts, failures = undisturbed(scratch), defaultdict(list), 0
-    with Cluster(scratch / "cluster").running() as cluster:
-        for seed, kind in zip(range(options.seed, options.seed + options.trials), itertools.cycle(options.only)):
-            (home := scratch / str(seed)).mkdir()
-            trial = Trial(kind.removeprefix("slurm:"), seed, home, cluster if kind.startswith("slurm:") else None)
-            try:
-                verdicts[kind].append(verdict := trial.check(expected))
-                print(f"{kind}, seed {seed}: {verdict}", flush=True)
-                shutil.rmtree(home)
-            except Exception:
-                failures += 1
-                print(f"{kind}, seed {seed}: FAILED, see {home}\n{traceback.format_exc()}", flush=True)
-                cluster.empty()
+    for seed, kind in zip(range(options.seed, options.seed + options.trials), itertools.cycle(options.only)):
+        (home := scratch / str(seed)).mkdir()
+        on_slurm, _, fault = kind.rpartition(":")
+        try:
+            with Cluster(home / "cluster").running() if on_slurm else contextlib.nullcontext() as cluster:
+                verdicts[kind].append(verdict := Trial(fault, seed, home, cluster).check(expected))
+            print(f"{kind}, seed {seed}: {verdict}", flush=True)
+            shutil.rmtree(home)
+        except Exception:
+            failures += 1
+            print(f"{kind}, seed {seed}: FAILED, see {home}\n{traceback.format_exc(-3)}", flush=True)
     show_table(
         ["fault", "passed", "noticed within, s", "needed the command again", "most runs redone"],
         [

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.aborts import FUNCTION, latencies
-from benchmarks.common import REFERENCE, sweep, timed
+from benchmarks.aborts import latencies
+from benchmarks.common import REFERENCE, WORKLOADS, sweep, timed
 from tests.model_servers import SMALL_MODEL, scripted, small_model
 from tests.support import sets
 
@@ -29,7 +29,7 @@ if __name__ == "__main__":
         for label, settings in cases.items():
             diverge = ["experiment.function=workloads.py:diverge", "campaign.candidates=24", "experiment.cores=0.25"]
             grey = ["llm.grey_zone={metric='size', below=1}"] * bool(settings)
-            aborts = latencies(sweep(FUNCTION, *diverge, "parameters.calm_s=2.3", *settings, *grey)[1])
+            aborts = latencies(sweep(WORKLOADS, *diverge, "parameters.calm_s=2.3", *settings, *grey)[1])
             print(
                 f"{label}: campaign {statistics.median(seconds[label]):.2f} s, abort {statistics.median(aborts):.1f} ms"
             )
@@ -46,7 +46,7 @@ if __name__ == "__main__":
                 sys.executable,
                 "-m",
                 "pipeline.campaign",
-                FUNCTION,
+                WORKLOADS,
                 "--out",
                 out,
                 *sets(*settings, *judged_by(url, SMALL_MODEL, "shadow")),

@@ -1,6 +1,6 @@
-"""Ray Tune on `workloads.instant`, with its fastest settings. Prints when each trial ended.
+"""Ray Tune on `workloads.instant`, without its loggers. Prints when each trial ended.
 
-python -m benchmarks.ray_tune TRIALS REPORTS SLOTS FOLDER
+python -m benchmarks.ray_tune FOLDER TRIALS REPORTS SLOTS REUSE
 """
 
 import os
@@ -26,12 +26,12 @@ class Clock(tune.Callback):
 
 
 if __name__ == "__main__":
-    trials, reports, slots = map(int, sys.argv[1:4])
+    trials, reports, slots, reuse = map(int, sys.argv[2:])
     ray.init(num_cpus=slots, num_gpus=0, include_dashboard=False, _node_ip_address="127.0.0.1")
     tune.Tuner(
         trial,
-        param_space={"x": tune.uniform(0, 1), "reports": reports},
-        # Without reuse, each trial starts a new Python process, as ours does, and takes seconds.
-        tune_config=tune.TuneConfig(num_samples=trials, reuse_actors=True),
-        run_config=tune.RunConfig(storage_path=sys.argv[4], stop={"size": 100}, verbose=0, callbacks=[Clock()]),
+        param_space={"x": tune.uniform(0, 1), "reports": reports, "kilobytes": 0},
+        # Without reuse, which is the default, each trial has a fresh process, as each of ours has.
+        tune_config=tune.TuneConfig(num_samples=trials, reuse_actors=bool(reuse)),
+        run_config=tune.RunConfig(storage_path=sys.argv[1], stop={"size": 100}, verbose=0, callbacks=[Clock()]),
     ).fit()

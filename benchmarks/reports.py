@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import REFERENCE, fill, timed
+from benchmarks.common import REFERENCE, fill, pipeline, timed
 from pipeline.records.campaign import Sources
 from pipeline.records.folder import Folder
 from pipeline.records.freeze import freeze
@@ -24,10 +24,6 @@ def simulated(path: Path, thresholds: list[float], seeds: int, rounds: int, cand
     freeze(folder := Folder(path), grid, [Sources()] * len(grid.points), 1)
     fill(folder, candidates, reports)
     return folder
-
-
-def pipeline(*arguments: object) -> float:
-    return timed([sys.executable, "-m", "pipeline", *arguments])
 
 
 if __name__ == "__main__":

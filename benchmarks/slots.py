@@ -5,11 +5,11 @@ python -m benchmarks.slots
 
 import statistics
 
-from benchmarks.common import HERE, sweep
+from benchmarks.common import WORKLOADS, sweep
 from pipeline.campaign.machine import usable_cores
 
 if __name__ == "__main__":
-    study, cores = HERE / "workloads.toml", usable_cores()
+    study, cores = WORKLOADS, usable_cores()
     shares = [run.score for run in sweep(study, f"campaign.candidates={4 * cores}")[1]]
     print(f"share of a core, {cores} runs at once: median {statistics.median(shares):.1%}, least {min(shares):.1%}")
 

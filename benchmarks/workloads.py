@@ -75,8 +75,9 @@ def overshoot_or_blow_up(params: dict[str, Any], report: Report) -> float:
     return params["x"]
 
 
-def instant(params: dict[str, Any], report: Report) -> dict[str, Any]:
+def instant(params: dict[str, Any], report: Report) -> dict[str, Any] | float:
     """No work at all, so that only overhead is timed. A quarter of the runs diverge at their last report."""
     for step in range(1, params["reports"] + 1):
         report(step, size=1e9 * (params["x"] > 0.75 and step == params["reports"]))
-    return {"score": -((params["x"] - 0.3) ** 2), "field": [params["x"]] * 100}
+    score = -((params["x"] - 0.3) ** 2)
+    return {"score": score, "field": bytes(1000 * params["kilobytes"])} if params["kilobytes"] else score

@@ -60,7 +60,7 @@ def load_results(out: str | os.PathLike[str]) -> Results:
         samples.append(sample)
         for name, more in tables.rows(sample.campaign, sample.result, history).items():
             rows[name] += more
-    return Results(folder, tables.strict(summarise(samples)), **rows)
+    return Results(folder, summarise(samples), **rows)
 
 
 def run_sweep(

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that the quick ones stay quick."""
 
 import argparse
+import errno
 import itertools
 import shlex
 import sys
@@ -33,7 +34,8 @@ def main(arguments: Sequence[str]) -> int:
     try:
         code: int = options.command(options)
     except (PipelineError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        print(f"error: {error}{'. Make room, and run the same command again.' * full}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130

@@ -34,7 +34,8 @@ def slurm(cluster):
     """The two-node cluster, which must be as idle and clean after a test as before."""
     yield cluster
     left = cluster.queue()
-    cluster.empty()
+    cluster.call("scancel", "--user=root")
+    wait_until(lambda: not cluster.queue())
     assert not left
     wait_until(lambda: not cluster.leftovers(), 20)
 

@@ -22,11 +22,11 @@ from tests.support import SOLVERS, Command, journalled, rows, run, sets, site_wi
 STUDY = SOLVERS / "frail.toml"
 RUNS = 60
 NOTICE_S = 30
-# What is killed, by its process's name or by words of its command line.
+# What is killed, by its process's name or by what its command line runs.
 VICTIMS = {
-    "job": "pipeline.campaign --out",
+    "job": "pipeline.campaign",
     "launcher": "script_main('dragon')",
-    "head": "-Pm pipeline.campaign.head",
+    "head": "pipeline.campaign.head",
     "planner": "planner",
     "supervisor": "supervisor",
     "batch-worker": "batch-worker",
@@ -35,7 +35,8 @@ VICTIMS = {
     "any-of-dragon": "process_main()",
 }
 LOCAL = ("driver", *VICTIMS, "torn-journal", "full-ddict", "full-disk", "briefly-full-disk")
-ON_SLURM = ("node", "scancel", "full-shm", "driver", "launcher", "supervisor", "ddict-manager")
+VICTIMS |= {"backend": "script_main('dragon-backend')", "transport": "script_main('dragon-tcp')"}
+ON_SLURM = ("node", "scancel", "full-shm", "backend", "transport", "driver", "launcher", "supervisor", "ddict-manager")
 
 
 @dataclass
@@ -123,9 +124,9 @@ class Trial:
         found = []
         for process in self.commands[0].processes(in_jobs=True):
             with contextlib.suppress(psutil.Error):
-                line = " ".join(process.cmdline())
-                own = line.partition(" -s ")[0].partition(" --wlm")[0]  # The launcher's has the head's at its end.
-                if words is None or process.name() == words or (not words.replace("-", "").isalpha() and words in own):
+                # A Python program's own name comes first; the command that it starts may follow.
+                own = "".join(process.cmdline()[2:3]).rpartition("; ")[2]
+                if words in (None, process.name(), own):
                     found.append(process)
         return found
 

@@ -171,10 +171,6 @@ class Cluster:
     def pid(self, node):
         return int((self.home / node / "pid").read_text())
 
-    def empty(self):
-        self.call("scancel", "--user=root")
-        wait_until(lambda: not self.queue())
-
     def call(self, *command, on=None, **options):
         prefix = self.nodes[on] if on else self.login
         return subprocess.run(

@@ -136,7 +136,9 @@ class Dispatcher:
         for request, slot in () if self.paused else self.ledger.admit():
             campaign, candidate = request.campaign, request.candidate
             key = f"{campaign.id}/{candidate.id}/{next(self._serial)}"
-            recipe, order = order_for(key, campaign, candidate, request.baselines, slot, self._machines, self._launcher)
+            recipe, order = order_for(
+                key, campaign, candidate, request.baselines, slot, self._machines, self._launcher, len(self._live)
+            )
             watch = None if order.audited else Watch(campaign.study.abort, request.baselines)  # Its keeper judges it.
             observe = request.judge.observer(candidate.id) if request.judge else None
             self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch, observe)

@@ -151,6 +151,7 @@ def script_main(name: str) -> None:
         Client.recv.__defaults__ = (0.5,)  # It starts a new wait, and so spins, this often. The default is 0.1 s.
     elif name == facts.PROCNAME_LA_FE and "-s" not in sys.argv:
         _guard_backends()
+        _end_with_backends()
         if not has_fabric():
             sys.argv[1:1] = ["--transport=tcp"]  # The default transport dies at start-up without one.
     sys.exit(cli.console_scripts[name].load()())
@@ -184,6 +185,29 @@ def _guard_backends() -> None:
     stock, stock_init = BaseWLM._get_dragon_launch_be_args, BaseWLM.__init__
     BaseWLM._get_dragon_launch_be_args, BaseWLM.__init__ = guarded, probe_through_this_module
     LauncherFrontEnd._dragon_cleanup_bumpy_exit = lambda self: self._bumpy_exit.clear()
+
+
+def _end_with_backends() -> None:
+    """When one node's backend dies, the launcher waits for it for ever, and `srun` keeps the others running."""
+    from dragon.launcher.frontend import LauncherFrontEnd
+    from dragon.launcher.wlm.slurm import SlurmWLM
+
+    def all_or_none(*arguments: Any, **options: Any) -> list[str]:
+        srun, *rest = stock_arguments(*arguments, **options)
+        return [srun, "--kill-on-bad-exit=1", *rest]
+
+    def watched(*arguments: Any, **options: Any) -> Any:
+        def end_after_them() -> None:
+            code = backends.wait()
+            time.sleep(2)  # An orderly end takes less.
+            os._exit(code)
+
+        backends = stock_launch(*arguments, **options)
+        threading.Thread(target=end_after_them, daemon=True).start()
+        return backends
+
+    stock_arguments, SlurmWLM._get_wlm_launch_be_args = SlurmWLM._get_wlm_launch_be_args, all_or_none
+    stock_launch, LauncherFrontEnd._launch_backend = LauncherFrontEnd._launch_backend, watched
 
 
 def solver_environment(environment: Mapping[str, str]) -> dict[str, str]:

@@ -26,6 +26,7 @@ from pipeline.study import usercode
 
 # Larger bulk output skips the DDict and goes straight to the output folder.
 MAX_RELAYED_BYTES = 32 << 20
+MAX_OUTPUT_GIB = 256
 _LENGTH = struct.Struct("<I")
 
 _after_fork: list[Callable[[], None]] = [np.random.seed]
@@ -115,9 +116,12 @@ def _result(returned: Any, order: Order, output_fd: int) -> dict[str, Any]:
         return {"error": f'returned {returned!r:.200}; expected a number, or a dict with a number under "score"'}
     if kept and math.isfinite(score):
         arrays = {str(name): _array(value) for name, value in kept.items()}
-        large = sum(array.nbytes for array in arrays.values()) > MAX_RELAYED_BYTES
+        size = sum(array.nbytes for array in arrays.values())
+        if size > MAX_OUTPUT_GIB << 30:
+            limit = f"the limit is {MAX_OUTPUT_GIB} GiB. Write larger results to the run's folder"
+            return {"error": f"returned {size / (1 << 30):,.1f} GiB of arrays; {limit}"}
         try:
-            with replacing(order.staged_path) if large else io.FileIO(output_fd, "w") as file:
+            with replacing(order.staged_path) if size > MAX_RELAYED_BYTES else io.FileIO(output_fd, "w") as file:
                 _write_npz(file, arrays)
         except OSError as error:
             return {"interrupted": f"could not store its output: {error}"}

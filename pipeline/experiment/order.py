@@ -24,6 +24,7 @@ class Order:
     launcher: list[str] = field(default_factory=list)
     mark: str = ""
     audited: bool = False  # If a rule condemns it, it goes on all the same.
+    batch_s: float = 1.0  # How often it passes its reports on.
 
 
 @dataclass

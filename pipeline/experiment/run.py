@@ -21,10 +21,9 @@ from pipeline.experiment.observer import Observer
 from pipeline.experiment.order import Order, Outcome
 from pipeline.experiment.wire import Channel, Kind, Message
 from pipeline.records.experiment import Audit, Report, Status, Verdict
+from pipeline.records.files import require_room
 from pipeline.study.solver import fill
 
-BATCH_S = 1.0
-JUDGED_BATCH_S = 0.1
 BATCH_VALUES = 4000
 BACKLOG_BYTES = 16 << 20
 MAX_METRICS = 256
@@ -61,8 +60,7 @@ class Run:
         self._batch: list[Report] = []
         self._latest: dict[str, float] = {}
         self._clock = time.monotonic()
-        self._batch_s = BATCH_S if order.study.llm.judge == "off" else JUDGED_BATCH_S
-        self._batch_due = self._clock + self._batch_s
+        self._batch_due = self._clock + order.batch_s
 
     def execute(self) -> Message:
         """Run it, and give its last message: the outcome, the reports not yet sent, and any bulk output."""
@@ -87,6 +85,9 @@ class Run:
         seconds = time.monotonic() - self._clock
         outcome = self._cut_short() or self._conclude(code)
         outcome.seconds = seconds
+        if outcome.status is Status.FAILED or solver.score or solver.log:
+            # A full disk is no fault of the run, and cuts short the files that it is judged by. This interrupts it.
+            require_room(self._order.folder.parent)
         if (condemned := self._condemned) and outcome.status is not Status.INTERRUPTED:
             went_on = {"steps": self._observer.watch.step, "extra_seconds": seconds - condemned.seconds}
             condemned.audit = (
@@ -213,7 +214,7 @@ class Run:
             if self._spool:
                 pickle.dump(self._batch, self._spool)
             self._batch = []
-            self._batch_due = time.monotonic() + self._batch_s
+            self._batch_due = time.monotonic() + self._order.batch_s
 
     def _conclude(self, code: int | None) -> Outcome:
         """The outcome of a run that ended by itself."""

@@ -148,8 +148,10 @@ class Campaign:
         return self.stored_result() is None and not self.settle(self.history(), partly=False)
 
     def reopen(self) -> None:
-        """Forget why the campaign was given up on."""
-        if (stored := self.stored_result()) and stored.status is not CampaignStatus.DONE:
+        """Forget why the campaign was given up on, and a result that its journal no longer bears out."""
+        if (stored := self.stored_result()) and {stored.status, self.history().conclusion()[0]} != {
+            CampaignStatus.DONE
+        }:
             self.result_path.unlink()
 
     def give_up(self, status: CampaignStatus, reason: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as file:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def require_room(folder: Path) -> None:
+    """Raise OSError if the disk or a quota is full. Only a write can tell of a quota."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(os.urandom(1 << 16))  # Zeros would take no room where files are compressed.
+        file.flush()
+        os.fdatasync(file.fileno())
 
 
 def digest(path: Path) -> str:

@@ -33,11 +33,13 @@ class Writer:
         """Write the records and wait until they are on disk."""
         if not records:
             return
-        self._path = self._path or self._new_segment()
-        with self._path.open("a", encoding="utf-8") as file:
+        # A write that fails may leave half a line, which must stay the last of its segment.
+        path, self._path = self._path or self._new_segment(), None
+        with path.open("a", encoding="utf-8") as file:
             file.write("".join(record.model_dump_json(exclude_defaults=True) + "\n" for record in records))
             file.flush()
             os.fdatasync(file.fileno())
+        self._path = path
 
     def _new_segment(self) -> Path:
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -40,7 +40,8 @@ def summarise(samples: list[Sample]) -> dict[str, Any]:
         }
         for each in samples
     ]
-    return {"format": 1, "comparison": compare(samples), "campaigns": entries}
+    summary: dict[str, Any] = tables.strict({"format": 1, "comparison": compare(samples), "campaigns": entries})
+    return summary
 
 
 def gather(folder: Folder) -> Gathered:
@@ -55,6 +56,6 @@ def gather(folder: Folder) -> Gathered:
             samples.append(sample)
             details.append(page.detail(sample, history, traces, folder))
     summary = summarise(samples)
-    write_atomically(folder.path / "summary.json", json.dumps(tables.strict(summary), indent=1, allow_nan=False) + "\n")
+    write_atomically(folder.path / "summary.json", json.dumps(summary, indent=1, allow_nan=False) + "\n")
     write_atomically(folder.path / "report.html", page.render(folder, summary["comparison"], samples, details))
     return Gathered({sample.campaign.id: sample.result for sample in samples}, summary["comparison"])

@@ -119,7 +119,7 @@ def _explained(lost: list[Experiment], sample: Sample, budget: int) -> list[list
 
 
 def render(folder: Folder, comparison: dict[str, Any], samples: list[Sample], details: list[dict[str, Any]]) -> str:
-    data = json.dumps({"comparison": strict(comparison), "campaigns": details}, separators=(",", ":"), allow_nan=False)
+    data = json.dumps({"comparison": comparison, "campaigns": details}, separators=(",", ":"), allow_nan=False)
     ours = resources.files(__package__)
     template = jinja2.Template(ours.joinpath("page.html").read_text(encoding="utf-8"), autoescape=True)
     page: str = template.render(

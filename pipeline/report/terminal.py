@@ -56,10 +56,10 @@ def comparison_table(comparison: dict[str, Any]) -> tuple[list[str], list[list[A
     def interval(estimate: dict[str, float] | None) -> str | None:
         if estimate is None:
             return None
-        mean = f"{estimate['mean']:.5g}"
+        mean = f"{float(estimate['mean']):.5g}"
         if estimate["high"] is None:
             return mean
-        half = float(f"{estimate['high'] - estimate['mean']:.2g}")
+        half = float(f"{float(estimate['high']) - float(estimate['mean']):.2g}")
         return f"{mean} +/- {half:g}"
 
     unit, rows = comparison["compute_unit"].replace("_", "-"), []

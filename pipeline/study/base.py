@@ -28,6 +28,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}.{nearest} Accepted: {', '.join(choices[:40])}{', ...' * (len(choices) > 40)}"
 
 
+def repeats(values: list[Any]) -> list[Any]:
+    """The values that equal an earlier one, as 1.0 does 1."""
+    first: dict[Any, int] = {}
+    keys = (repr(value) if isinstance(value, list | dict) else (value,) for value in values)
+    return [values[index] for index, key in enumerate(keys) if first.setdefault(key, index) != index]
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool) or value != value:
         raise ValueError("expected a number")

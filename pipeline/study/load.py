@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.study.base import shown, unknown, validate
+from pipeline.study.base import repeats, shown, unknown, validate
 from pipeline.study.model import Study
 
 MAX_CAMPAIGNS = 10_000
@@ -115,7 +115,7 @@ def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator
     if (count := math.prod(map(len, axes.values()))) > MAX_CAMPAIGNS:
         raise InputError(f"{path}: [sweep] makes {count:,} campaigns; the limit is {MAX_CAMPAIGNS:,}")
     for key, values in axes.items():
-        if repeated := [value for index, value in enumerate(values) if value in values[:index]]:
+        if repeated := repeats(values):
             raise InputError(f"{path}: sweep.{key} lists {shown(repeated[0])} twice; expected distinct values")
     for values in itertools.product(*axes.values()):
         settings = dict(zip(axes, values, strict=True))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.study.base import Finite, Model, Positive, Value, shown
+from pipeline.study.base import Finite, Model, Positive, Value, repeats, shown
 
 
 class Parameter(Model):
@@ -41,7 +41,7 @@ class Parameter(Model):
                 raise ValueError(f"low = {self.low}: with log = true, low must be above 0")
             if self.integer and not (self.low.is_integer() and self.high.is_integer()):
                 raise ValueError(f"low = {self.low}, high = {self.high}: with integer = true, expected whole numbers")
-        if self.choices and any(choice in self.choices[:index] for index, choice in enumerate(self.choices)):
+        if self.choices and repeats(self.choices):
             raise ValueError(f"choices = {shown(self.choices)}: expected distinct values")
         if self.start is not None and not self.holds(self.start):
             raise ValueError(f"start = {shown(self.start)}: expected {self.domain}")
