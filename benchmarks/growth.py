@@ -24,7 +24,9 @@ def seconds(seeds: int, home: Path) -> dict[str, float]:
     grid += ["campaign.planner=bayes", "campaign.candidates=6", "campaign.rounds=10"]
     settings = [*grid, "experiment.function=workloads.py:instant", "parameters.reports=60"]
     study, out, first = [WORKLOADS, *sets(*settings)], home / "out", "seed-0_threshold-10"
-    (log := home / "old.log").write_text("".join(f" {step} 1.6 -2.0\n" for step in range(50_000 * seeds)) + "survived 1\n")
+    (log := home / "old.log").write_text(
+        "".join(f" {step} 1.6 -2.0\n" for step in range(50_000 * seeds)) + "survived 1\n"
+    )
     times = {
         "check": pipeline("check", "local", *study),
         "sweep --dry-run, a job each": pipeline(

@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from tests.fake_pbs import Server
 from tests.keepers import keepers
-from tests.support import Cluster, require, unavailable, wait_until
+from tests.support import Cluster, require, require_root, wait_until
 
 os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -23,8 +23,7 @@ def pbs(tmp_path):
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     require("slurmctld", "slurmd", "munged", "ip", "nsenter")
-    if os.geteuid():
-        unavailable("the test cluster needs root")
+    require_root("the test cluster")
     with Cluster(tmp_path_factory.mktemp("cluster")).running() as cluster:
         yield cluster
 

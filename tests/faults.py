@@ -8,7 +8,6 @@ import json
 import os
 import random
 import signal
-import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ import numpy as np
 import psutil
 
 from pipeline.records.folder import Folder
-from tests.support import SOLVERS, Command, journalled, rows, run, sets, site_with, summary, wait_until
+from tests.support import SOLVERS, Command, journalled, rows, run, sets, site_with, small_disk, summary, wait_until
 
 STUDY = SOLVERS / "frail.toml"
 RUNS = 60
@@ -35,8 +34,15 @@ VICTIMS = {
     "any-of-dragon": "process_main()",
 }
 LOCAL = ("driver", *VICTIMS, "torn-journal", "full-ddict", "full-disk", "briefly-full-disk")
-VICTIMS |= {"backend": "script_main('dragon-backend')", "transport": "script_main('dragon-tcp')"}
-ON_SLURM = ("node", "scancel", "full-shm", "backend", "transport", "driver", "launcher", "supervisor", "ddict-manager")
+# Dragon has these processes only in a job of several nodes. The kernel cuts their names short.
+SERVICES = {
+    "backend": "dragon-backend",
+    "transport": "dragon-tcp",
+    "overlay": "dragon-overlay-",
+    "local-services": "dragon-localser",
+    "global-services": "dragon-globalse",
+}
+ON_SLURM = ("node", "scancel", "full-shm", *SERVICES, "driver", "launcher", "supervisor", "ddict-manager")
 
 
 @dataclass
@@ -94,8 +100,7 @@ class Trial:
         """Run the trial. Raises AssertionError if a promise is broken."""
         with self.stack:
             if "disk" in self.fault:
-                subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", self.out.parent], check=True)
-                self.stack.callback(subprocess.run, ["umount", "--lazy", self.out.parent], check=True)
+                self.stack.enter_context(small_disk(self.out.parent, "64m"))
             self.start()
             self.await_moment()
             self.recorded = set(final_lines(self.out))
@@ -139,7 +144,7 @@ class Trial:
         return time.monotonic() - struck
 
     def kill(self):
-        self.rng.choice(wait_until(lambda: self.processes(VICTIMS[self.fault]))).kill()
+        self.rng.choice(wait_until(lambda: self.processes((VICTIMS | SERVICES)[self.fault]))).kill()
         return None if self.fault == "keeper" else self.until_noticed()  # A keeper costs one attempt at one run.
 
     def driver(self):

@@ -64,6 +64,21 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def require_root(purpose):
+    if os.geteuid():
+        unavailable(f"{purpose} needs root")
+
+
+@contextlib.contextmanager
+def small_disk(path, size):
+    require_root("a disk that can be filled")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path], check=True)
+    try:
+        yield path
+    finally:
+        subprocess.run(["umount", "--lazy", path], check=True)
+
+
 def wait_until(condition, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):

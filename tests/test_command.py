@@ -11,7 +11,7 @@ from pipeline.errors import InputError
 from pipeline.records.experiment import Status
 from pipeline.study.base import validate
 from pipeline.study.model import Study
-from tests.support import SOLVERS, alive, require
+from tests.support import SOLVERS, alive, require, small_disk
 
 PATTERNS = [r"step\s+(?P<step>\S+) res\s+(?P<res>\S+)", r"final (?P<score>\S+)"]
 
@@ -184,3 +184,18 @@ def test_mistakes_are_refused_before_anything_runs(program, home, command, setti
     shutil.copymode("/bin/sh", home / "windows")
     with pytest.raises(InputError, match=words):
         program(command, **settings)
+
+
+def test_a_program_that_outlasts_its_limit_is_gone_and_has_timed_out(program):
+    ran = program(shell("echo $$ > pid; exec sleep 600"), timeout_s=0.5)
+    assert (ran.outcome.status, ran.outcome.reason) == (Status.FAILED, "timed out after 0.5 s")
+    assert not alive((ran.folder / "pid").read_text())
+
+
+@pytest.mark.parametrize("ending", ["exit 1", "echo final 2 >> log"])
+def test_a_full_disk_is_not_held_against_a_run_and_gives_no_stale_score(program, tmp_path, ending):
+    script = shell(f"exec 2> /dev/null; printf '%4095s\\n' 'final 1' > log; cat /dev/zero > dump; {ending}; true")
+    (tmp_path / "out").mkdir()
+    with small_disk(tmp_path / "out", "1m"):
+        outcome = program(script, log="log").outcome
+    assert (outcome.status, "No space left on device" in outcome.reason) == (Status.INTERRUPTED, True)

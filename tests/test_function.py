@@ -41,6 +41,8 @@ def test_a_run_gives_its_reports_score_and_arrays(moody):
         ("exits", ["exited with code 0"]),
         ("hangs", ["timed out after 0.5 s"]),
         ("nan_score", ["the score is nan"]),
+        ("infinite_score", ["the score is inf"]),
+        ("too_large", ["returned 512.0 GiB of arrays; the limit is 256 GiB"]),
         ("no_score", ["returned None; expected a number"]),
         ("bad_report", ["expected report(step, name=number"]),
     ],

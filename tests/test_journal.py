@@ -4,13 +4,15 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import InputError
+from pipeline.records.campaign import Result
+from pipeline.records.history import History
 from pipeline.records.journal import Entry, Reader, Writer
 from pipeline.records.trace import MAX_POINTS, TraceBuilder
-from tests.support import candidates, ended
+from tests.support import ROOT, candidates, ended, small_disk, study
 
 entries = st.lists(
     st.builds(
@@ -68,3 +70,35 @@ def test_a_trace_is_bounded_and_keeps_its_ends_and_extremes(length):
     assert (series.steps[0], series.steps[-1]) == (0, length - 1)
     assert (min(series.values), max(series.values)) == (min(values), max(values))
     assert all(a < b for a, b in itertools.pairwise(series.steps))
+
+
+def test_a_write_that_fills_the_disk_spoils_no_later_one(tmp_path):
+    entry = Entry(ended=ended(candidates(0, 1)[0], 1.0))
+    with small_disk(tmp_path, "64k"):
+        (ballast := tmp_path / "ballast").write_bytes(bytes(60 << 10))
+        (writer := Writer(tmp_path)).append(entry)
+        with pytest.raises(OSError, match="No space"):
+            writer.append(Entry(ended=ended(candidates(0, 1)[0], reason="long" * 2000)))
+        ballast.unlink()
+        writer.append(entry, entry)
+        assert list(Reader(tmp_path, Entry)) == [entry] * 3
+
+
+STORED = min((ROOT / "tests" / "stored" / "format1").glob("campaigns/*/journal/*.jsonl")).read_bytes()
+fragments = st.binary(max_size=8) | st.sampled_from([b"\n", b"null", b"-1", b'"NaN"', b"1e999", b"[" * 5000, b"{}\n"])
+
+
+@settings(max_examples=500)
+@given(st.lists(st.tuples(st.integers(0, len(STORED)), st.integers(0, 300), fragments), min_size=1, max_size=3))
+def test_a_mangled_journal_is_read_or_refused_by_name(edits):
+    content = STORED
+    for start, length, fragment in edits:
+        content = content[:start] + fragment + content[start + length :]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "000001.jsonl").write_bytes(content)
+        try:
+            history = History(study(), Reader(Path(folder), Entry))
+        except InputError as error:
+            assert "000001.jsonl is damaged" in str(error)
+        else:
+            assert sum(Result.of(history).counts.values()) + len(history.pending) == history.planned

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.cli import main
@@ -21,8 +21,8 @@ PATTERNS = [r"step (?P<step>\S+) res (?P<res>\S+)", r"cfl (?P<cfl>\S+)", r"^fina
 
 def read(*chunks, patterns=PATTERNS, abort=None):
     reports, lines = [], Lines()
-    settings = study(experiment={"command": "a", "patterns": patterns}, abort=abort or {})
-    observer = Observer(settings, Path(), {}, lambda *report: reports.append(report))
+    chosen = study(experiment={"command": "a", "patterns": patterns}, abort=abort or {})
+    observer = Observer(chosen, Path(), {}, lambda *report: reports.append(report))
     for chunk in chunks:
         observer.text(lines.feed(chunk))
     observer.text(lines.close())
@@ -95,6 +95,16 @@ def test_noisy_output_reads_the_same_however_it_is_split(cuts):
 def test_any_bytes_are_read_without_harm(chunks):
     reports, _ = read(*chunks)
     assert all(math.isfinite(step) and all(type(v) is float for v in metrics.values()) for step, metrics in reports)
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.text("0123456789.,+-eEdD*#nafi()_ \x1b[m\r\n", max_size=14), min_size=2, max_size=8), st.integers(1, 40)
+)
+def test_near_numbers_are_read_the_same_in_pieces_of_any_size(words, size):
+    text = "".join(f"step {step} res {value}\n" for step, value in itertools.pairwise(words)).encode()
+    pieces = [text[start : start + size] for start in range(0, len(text), size)]
+    assert repr(read(*pieces)[0]) == repr(read(text)[0])
 
 
 def test_an_endless_line_takes_bounded_memory_and_no_number_is_cut():

@@ -72,6 +72,21 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, sweep):
     assert load_study(path).points == load_study(REFERENCE, ["sweep.campaign.seed=[1, 2]"]).points
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("rounds =\N{NO-BREAK SPACE}3", "NO-BREAK SPACE"),
+        ("planner = \N{LEFT DOUBLE QUOTATION MARK}bayes\N{RIGHT DOUBLE QUOTATION MARK}", "QUOTATION MARK"),
+        ("target = \N{MINUS SIGN}1", "MINUS SIGN"),
+        ("target = 0,5", "COMMA"),
+    ],
+)
+def test_a_line_pasted_from_a_document_gets_its_odd_character_named(tmp_path, line, words):
+    (tmp_path / "a.toml").write_text(f"[campaign]\n{line}\n")
+    with pytest.raises(InputError, match=words):
+        load_study(tmp_path / "a.toml")
+
+
 def test_another_encoding_is_named(tmp_path):
     (tmp_path / "a.toml").write_text(REFERENCE.read_text(), encoding="utf-16")
     with pytest.raises(InputError, match="save it as UTF-8"):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.campaign.segments import Segments, reclaim
+from pipeline.campaign.leftovers import cleaning_up
 from pipeline.experiment import tree
 
 
@@ -32,23 +32,17 @@ def signals_noted(received: list[int]) -> Iterator[None]:
 
 def run_guarded(out: Path, command: Sequence[str | Path], give_up: Callable[[], bool], **options: Any) -> int:
     """Run the command for the sweep in `out`, until it ends or `give_up` says so. We must have no other children."""
-    reclaim(out)
     tree.adopt_orphans()
-    segments = Segments(out)
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, **options)
-    try:
-        while not give_up():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return child.wait(0.2)
-            segments.look()  # A scheduler may kill them all before we get to look at the end.
-        return -signal.SIGKILL
-    finally:
-        left = tree.descendants()
-        tree.send(left, signal.SIGSTOP)
-        segments.note(left)
-        tree.kill_descendants()
-        tree.remove_dead_mpi_segments()
-        segments.remove()
+    with cleaning_up(out):
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, **options)
+        try:
+            while not give_up():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    return child.wait(0.2)
+            return -signal.SIGKILL
+        finally:
+            tree.send(tree.descendants(), signal.SIGSTOP)  # So that none reacts to another's death.
+            tree.kill_descendants()
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 from pipeline.campaign.allocation import launch_options
 from pipeline.campaign.guard import run_guarded
-from pipeline.campaign.segments import SHARED_MEMORY
 from pipeline.errors import InputError
 from pipeline.experiment.pool import THREAD_VARIABLES
+from pipeline.experiment.segments import SHARED_MEMORY
 from pipeline.experiment.tree import describe_exit
 from pipeline.records.job import Cause, Ending, Job
 

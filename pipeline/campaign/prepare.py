@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 from pipeline.campaign.guard import signals_noted
 from pipeline.campaign.ledger import Ledger
+from pipeline.campaign.leftovers import reclaim
 from pipeline.campaign.machine import Machine, has_gpu_device, numbered, survey
 from pipeline.campaign.orders import without_service_gpus
-from pipeline.campaign.segments import reclaim
 from pipeline.errors import InputError
 from pipeline.experiment.preflight import inspect
 from pipeline.llm.key import read_key

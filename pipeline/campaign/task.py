@@ -12,7 +12,8 @@ from pipeline.campaign.board import Address, Board
 from pipeline.campaign.machine import survey
 from pipeline.campaign.runtime import detected_gpus
 from pipeline.experiment.pool import Pool, Recipe
-from pipeline.experiment.tree import kill_marked, name_process, remove_dead_mpi_segments
+from pipeline.experiment.segments import remove_dead_mpi_segments
+from pipeline.experiment.tree import kill_marked, name_process
 from pipeline.experiment.wire import Channel, Kind
 
 # Smaller bulk output travels with the outcome, which saves five exchanges with a DDict.

@@ -4,8 +4,10 @@ Importing this module imports Dragon and patches it, in this process and in ever
 from it. Nothing is installed or put in the environment, so the user's solver meets none of it.
 """
 
+import contextlib
 import os
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -140,6 +142,7 @@ def script_main(name: str) -> None:
         node_desc.find_accelerators = lambda: None  # It starts six Python processes, one after another.
     facts.TRANSPORT_AGENT_ALIASES["tcp"] = script_command(facts.PROCNAME_TCP_TA, "--no-tls")
     cli.console_script_args = script_command
+    _end_with_services()
     if name == facts.PROCNAME_LA_BE:
         from dragon.launcher import backend
 
@@ -188,26 +191,38 @@ def _guard_backends() -> None:
 
 
 def _end_with_backends() -> None:
-    """When one node's backend dies, the launcher waits for it for ever, and `srun` keeps the others running."""
+    """`srun` would keep the other backends running when one dies.
+
+    And after a fault such as full shared memory, the launcher would spend a minute on what the guards do at once.
+    """
     from dragon.launcher.frontend import LauncherFrontEnd
     from dragon.launcher.wlm.slurm import SlurmWLM
 
     def all_or_none(*arguments: Any, **options: Any) -> list[str]:
-        srun, *rest = stock_arguments(*arguments, **options)
+        srun, *rest = stock(*arguments, **options)
         return [srun, "--kill-on-bad-exit=1", *rest]
 
-    def watched(*arguments: Any, **options: Any) -> Any:
-        def end_after_them() -> None:
-            code = backends.wait()
-            time.sleep(2)  # An orderly end takes less.
-            os._exit(code)
+    stock, SlurmWLM._get_wlm_launch_be_args = SlurmWLM._get_wlm_launch_be_args, all_or_none
+    LauncherFrontEnd._takedown_abnormal_backend = lambda *_, **__: os._exit(1)
 
-        backends = stock_launch(*arguments, **options)
-        threading.Thread(target=end_after_them, daemon=True).start()
-        return backends
 
-    stock_arguments, SlurmWLM._get_wlm_launch_be_args = SlurmWLM._get_wlm_launch_be_args, all_or_none
-    stock_launch, LauncherFrontEnd._launch_backend = LauncherFrontEnd._launch_backend, watched
+def _end_with_services() -> None:
+    """Each part of Dragon waits for ever for a service that it started and that has died. End with it instead."""
+
+    def end_after(pid: int) -> None:
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        time.sleep(2)  # An orderly end takes less.
+        os._exit(1)
+
+    def start(self: Any, *arguments: Any, **options: Any) -> None:
+        stock(self, *arguments, **options)
+        if re.search(
+            r"script_main\('dragon-(backend|tcp|localservices|globalservices)'", " ".join(map(str, self.args))
+        ):
+            threading.Thread(target=end_after, args=(self.pid,), daemon=True).start()
+
+    stock, subprocess.Popen.__init__ = subprocess.Popen.__init__, start  # type: ignore[method-assign]
 
 
 def solver_environment(environment: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.experiment import tree
+from pipeline.experiment.segments import remove_dead_mpi_segments
 
 
 def memory_file() -> int:
@@ -127,4 +128,4 @@ class Child:
                     tree.send([process], signal.SIGTERM)
         if not gone_within(grace_s) and not tree.kill_descendants():
             raise RuntimeError("a process of the solver survives SIGKILL")
-        tree.remove_dead_mpi_segments()
+        remove_dead_mpi_segments()

@@ -5,7 +5,7 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import psutil
@@ -86,29 +86,6 @@ def _marked_with(mark: str) -> Callable[[int], psutil.Process | None]:
         return None
 
     return find
-
-
-def mapped_files(processes: Iterable[psutil.Process], prefix: str) -> dict[Path, int]:
-    """The files whose path starts with `prefix` that the processes have mapped, with their inodes."""
-    files = {}
-    for process in processes:
-        with contextlib.suppress(OSError):
-            lines = Path(f"/proc/{process.pid}/maps").read_text(errors="replace").splitlines()
-            files.update(
-                {Path(row[5]): int(row[4]) for row in (line.split() for line in lines if f" {prefix}" in line)}
-            )
-    return files
-
-
-def remove_dead_mpi_segments() -> None:
-    """Open MPI leaves its shared memory behind when it is killed, and many aborts would fill the node's."""
-    segments = [path for kind in ("vader", "sm") for path in Path("/dev/shm").glob(f"{kind}_segment.*")]
-    in_use = mapped_files(psutil.process_iter(), "/dev/shm/") if segments else {}
-    for path in segments:
-        with contextlib.suppress(OSError):
-            status = path.stat()
-            if path not in in_use and status.st_uid == os.getuid() and time.time() - status.st_ctime > 0.2:
-                path.unlink()
 
 
 def describe_exit(code: int) -> str:

@@ -4,7 +4,9 @@ import copy
 import itertools
 import math
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,13 +101,22 @@ def assign(table: dict[str, Any], key: str, value: Any) -> None:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read the study {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_culprit(text, error)}") from None
+
+
+def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Name the character at fault, which may only look like a space, a quote or a minus. Its line may hold a key."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if not character or character.isalnum():
+        return ""
+    return f". That character is a {unicodedata.name(character, ascii(character))}"
 
 
 def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator[Point]:

@@ -98,6 +98,23 @@ def nan_score(x, report):
     return math.nan
 
 
+def infinite_score(x, report):
+    report(1, size=0)
+    return math.inf
+
+
+def too_large(x, report):
+    return {"score": x, "field": np.broadcast_to(x, 1 << 36)}
+
+
+def gated(x, report):
+    """Waits for a file beside the output folder."""
+    report(1, size=0)
+    while not (Path.cwd().parents[4] / "gate").exists():
+        time.sleep(0.05)
+    return x
+
+
 def no_score(x, report):
     report(1, size=0)
 

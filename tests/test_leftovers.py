@@ -1,0 +1,38 @@
+import mmap
+import subprocess
+import sys
+
+import pytest
+
+from pipeline.campaign import leftovers
+
+
+@pytest.fixture
+def shared(tmp_path, monkeypatch):
+    (shared := tmp_path / "shm").mkdir()
+    monkeypatch.setattr(leftovers, "SHARED_MEMORY", shared)
+    return shared
+
+
+def test_only_dragons_files_that_are_new_and_that_nobody_has_mapped_are_removed(shared, out):
+    (shared / "DDearlier").touch()
+    with leftovers.cleaning_up(out):
+        for name in ("DDdead", "DDmapped", "other"):
+            (shared / name).write_text("data")
+        with (shared / "DDmapped").open("r+b") as file:
+            mapping = mmap.mmap(file.fileno(), 0)
+    mapping.close()
+    assert sorted(path.name for path in shared.iterdir()) == ["DDearlier", "DDmapped", "other"]
+
+
+def test_a_guards_work_is_taken_over_only_once_it_is_dead(shared, out):
+    code = "from pipeline.campaign.leftovers import *\nwith cleaning_up(Path(input())): input('ready\\n')"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, text=True) as guard:
+        print(out, file=guard.stdin, flush=True)
+        guard.stdout.readline()
+        (segment := shared / "DDdead").touch()
+        leftovers.reclaim(out)
+        assert segment.exists()
+        guard.kill()
+    leftovers.reclaim(out)
+    assert [*shared.iterdir(), *out.glob("guards/*")] == []
