@@ -1,6 +1,6 @@
 """Many seeded fault trials, in turn over every kind of fault. Needs root, and Slurm as in `.ci/run`.
 
-python -m benchmarks.faults [--trials 69] [--seed 0] [--only FAULT ...]
+python -m benchmarks.faults [--trials 52] [--seed 0] [--only FAULT ...]
 """
 
 import argparse
@@ -21,7 +21,7 @@ KINDS = [*LOCAL, *(f"slurm:{fault}" for fault in ON_SLURM)]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=3 * len(KINDS))
+    parser.add_argument("--trials", type=int, default=2 * len(KINDS))
     parser.add_argument("--seed", type=int, default=0, help="that of the first trial")
     parser.add_argument("--only", nargs="+", choices=KINDS, default=KINDS, metavar="FAULT")
     options = parser.parse_args()

@@ -58,9 +58,9 @@ def seconds(seeds: int, home: Path) -> dict[str, float]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        usual, tenfold = seconds(5, Path(small)), seconds(50, Path(large))
+        usual, tenfold = seconds(2, Path(small)), seconds(20, Path(large))
     show_table(
-        ["", "20 campaigns, s", "200 campaigns, s", "ratio"],
+        ["", "8 campaigns, s", "80 campaigns, s", "ratio"],
         [
             [name, round(usual[name], 1), round(tenfold[name], 1), round(tenfold[name] / usual[name], 1)]
             for name in usual

@@ -4,7 +4,6 @@ python -m benchmarks.supervisor
 """
 
 from benchmarks.common import WORKLOADS, sampled, sweep
-from pipeline.campaign.orders import MAX_BATCHES_PER_S
 from pipeline.report.terminal import show_table
 
 LIVE = 200
@@ -30,12 +29,11 @@ if __name__ == "__main__":
         cost_s("diverge", "parameters.calm_s", 5, 45, f"campaign.candidates={LIVE}", "experiment.cores=0.005") / LIVE
     )
     print(f"an experiment {1e3 * experiment:.2f} ms, a report {1e6 * report:.1f} us, a batch {1e3 * batch:.2f} ms")
-    spare = 1 - MAX_BATCHES_PER_S * batch
     rates = (1, 10, 100)
     show_table(
         ["live runs that fill one core", *(f"{rate} reports a second" for rate in rates)],
         [
-            [f"runs of {seconds} s", *(int(spare / (rate * report + experiment / seconds)) for rate in rates)]
+            [f"runs of {seconds} s", *(int(1 / (batch + rate * report + experiment / seconds)) for rate in rates)]
             for seconds in (1, 10, 60, 600)
         ],
     )

@@ -4,6 +4,7 @@ Nobody polls it. Whoever writes a key puts its name on the reader's queue, and t
 solver from filling the DDict. Bulk output has a DDict of its own, so it can never crowd out a flag.
 """
 
+import pickle
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -34,20 +35,23 @@ class Board:
         self._outputs = attach_dict(address.outputs, TIMEOUT_S)
         self._messages_lock = threading.Lock()
         self._outputs_lock = threading.Lock()
-        self._posting_lock = threading.Lock()
 
-    def post(self, key: str, number: int, message: Any) -> None:
-        """Send a run's next message to the supervisor. While its queue is full, a node has one message waiting."""
-        with self._posting_lock:
-            with self._messages_lock:
-                self._messages[f"progress:{key}:{number}"] = message
-            self.address.to_supervisor.put((key, number))
-
-    def take(self) -> tuple[str, Any]:
-        """Wait for any run's next message, and return it with the run's key."""
-        key, number = self.address.to_supervisor.get()
+    def post(self, name: str, news: bytes) -> None:
+        """Put news on the board for the supervisor, under a name that is not in use."""
         with self._messages_lock:
-            return key, self._messages.pop(f"progress:{key}:{number}")
+            self._messages[f"progress:{name}"] = news
+        self.address.to_supervisor.put(name)
+
+    def hand_over(self, news: bytes) -> None:
+        """Give the supervisor brief news on its queue itself, in order with what is posted."""
+        self.address.to_supervisor.put(news)
+
+    def take(self) -> Any:
+        """Wait for the next news, and unpickle it."""
+        if isinstance(news := self.address.to_supervisor.get(), str):
+            with self._messages_lock:
+                news = self._messages.pop(f"progress:{news}")
+        return pickle.loads(news)
 
     def raise_flag(self, node: int, key: str, request: bytes) -> None:
         """Ask for a run to be stopped. The flag waits for a run that has not started yet."""

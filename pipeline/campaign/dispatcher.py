@@ -105,9 +105,9 @@ class Dispatcher:
     def listen(self) -> None:
         """Handle the board's messages for ever."""
         while True:
-            key, message = self._board.take()
-            with self._lock:
-                self._handle(key, message)
+            for key, message in self._board.take():
+                with self._lock:
+                    self._handle(key, message)
 
     def _handle(self, key: str, message: Message) -> None:
         live = self._live[key]
@@ -136,9 +136,7 @@ class Dispatcher:
         for request, slot in () if self.paused else self.ledger.admit():
             campaign, candidate = request.campaign, request.candidate
             key = f"{campaign.id}/{candidate.id}/{next(self._serial)}"
-            recipe, order = order_for(
-                key, campaign, candidate, request.baselines, slot, self._machines, self._launcher, len(self._live)
-            )
+            recipe, order = order_for(key, campaign, candidate, request.baselines, slot, self._machines, self._launcher)
             watch = None if order.audited else Watch(campaign.study.abort, request.baselines)  # Its keeper judges it.
             observe = request.judge.observer(candidate.id) if request.judge else None
             self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch, observe)

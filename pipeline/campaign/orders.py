@@ -18,11 +18,6 @@ from pipeline.rules import Baselines
 from pipeline.study.llm import Llm
 from pipeline.study.solver import Solver, fill
 
-BATCH_S = 1.0
-JUDGED_BATCH_S = 0.1
-# In a large job, runs pass their reports on less often. Their keepers apply the rules, so no abort waits for that.
-MAX_BATCHES_PER_S = 200
-
 
 def without_service_gpus(machine: Machine, service: Llm) -> Machine:
     """The first node, less the GPUs that Dragon Inference takes. Raises InputError if it cannot start there."""
@@ -54,7 +49,6 @@ def order_for(
     slot: Slot,
     machines: Sequence[Machine],
     site_launcher: str,
-    live_runs: int = 0,
 ) -> tuple[Recipe, Order]:
     study = campaign.study
     how = recipe(campaign, machines[slot.node], slot.gpus)
@@ -76,7 +70,6 @@ def order_for(
         launcher=launcher,
         mark=mark,
         audited=random.Random(f"{study.campaign.seed} {candidate.id}").random() < study.abort.audit,
-        batch_s=max(BATCH_S if study.llm.judge == "off" else JUDGED_BATCH_S, live_runs / MAX_BATCHES_PER_S),
     )
 
 

@@ -12,6 +12,7 @@ from dragon.native.queue import Queue
 
 # Shared memory is only reserved by these sizes; pages are taken as they are used.
 BOARD_BYTES = 256 << 20
+BOARD_BYTES_PER_NODE = 1 << 20
 OUTPUT_BYTES_PER_NODE = 1 << 30
 
 
@@ -38,7 +39,8 @@ def new_queue(host: str | None, block_size: int = 512) -> Any:
 
 
 def new_board_dict() -> Any:
-    return DDict(managers_per_node=None, n_nodes=None, total_mem=BOARD_BYTES, policy=[on(None)], orc_policy=on(None))
+    size = BOARD_BYTES + BOARD_BYTES_PER_NODE * len(System().nodes)
+    return DDict(managers_per_node=None, n_nodes=None, total_mem=size, policy=[on(None)], orc_policy=on(None))
 
 
 def processes() -> list[int]:

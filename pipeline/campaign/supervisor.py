@@ -22,6 +22,7 @@ from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, hosts, new_board_di
 from pipeline.campaign.state import State
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.errors import PipelineError
+from pipeline.experiment.order import batch_s
 from pipeline.experiment.preflight import verify
 from pipeline.experiment.tree import name_process
 from pipeline.llm.client import connect
@@ -33,6 +34,8 @@ from pipeline.records.folder import Folder
 from pipeline.records.job import Job
 
 MAX_INTERRUPTIONS = 3
+# In a large job, each node posts progress less often. Keepers apply the rules, so no abort waits for that.
+MAX_POSTS_PER_S = 10
 
 
 class Stopping(PipelineError):
@@ -84,7 +87,10 @@ class Supervisor:
         for index in range(len(nodes)):
             batch.start_on(index, task.serve_node, address, index, (shape.cores_per_node, shape.gpus_per_node), first)
         self._board = Board(address)
-        machines = [machine for _, machine in sorted(self._board.take()[1] for _ in nodes)]
+        machines = [machine for _, machine in sorted(self._board.take() for _ in nodes)]
+        interval_s = max(min(batch_s(campaign.study) for campaign in campaigns), len(nodes) / MAX_POSTS_PER_S)
+        for index in range(len(nodes)):
+            batch.start_on(index, task.post_progress, interval_s)
         if service := service_for(campaign.study for campaign in campaigns):
             machines[0] = without_service_gpus(machines[0], service)
         self._bench = Bench(max(campaign.study.llm.concurrency for campaign in campaigns))

@@ -1,15 +1,15 @@
 """The Batch tasks. Each experiment's task borrows a keeper, relays its progress up, and passes its flag down."""
 
 import contextlib
-import itertools
 import os
+import pickle
 import resource
-import socket
 from pathlib import Path
 
 from pipeline.campaign import workarounds
 from pipeline.campaign.board import Address, Board
 from pipeline.campaign.machine import survey
+from pipeline.campaign.outbox import Outbox
 from pipeline.campaign.runtime import detected_gpus
 from pipeline.experiment.pool import Pool, Recipe
 from pipeline.experiment.segments import remove_dead_mpi_segments
@@ -24,8 +24,8 @@ class _Node:
     """What the tasks on one node share."""
 
     def __init__(self, address: Address, index: int) -> None:
-        self.index = index
         self.board = Board(address)
+        self.outbox = Outbox(self.board, index)
         self.pool = Pool(workarounds.solver_environment(os.environ))
         self.live: dict[str, Channel] = {}
         self._flags: dict[str, bytes] = {}
@@ -53,7 +53,7 @@ def serve_node(address: Address, index: int, limits: tuple[int | None, int | Non
     name_process("batch-worker")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     _node = _Node(address, index)
-    _node.board.post(socket.gethostname(), index, (index, survey(*limits, detected_gpus())))
+    _node.board.hand_over(pickle.dumps((index, survey(*limits, detected_gpus()))))
     if recipe:
         with contextlib.suppress(EOFError, OSError), _node.pool.keeper(recipe):
             pass  # The solver is imported while the planner thinks.
@@ -61,25 +61,29 @@ def serve_node(address: Address, index: int, limits: tuple[int | None, int | Non
         _node.heed(_node.board.next_flagged(index))
 
 
+def post_progress(interval_s: float) -> None:
+    """The second task on each node."""
+    _node.outbox.keep_posting(interval_s)
+
+
 def run_experiment(key: str, recipe: Recipe, order: bytes, staged_path: Path) -> None:
     """Run one experiment. Its last message has an OUTCOME or a LOST, and is sent once its slot is free."""
-    board, numbers = _node.board, itertools.count()
     try:
         with _node.pool.keeper(recipe) as keeper:
             keeper.send({Kind.ORDER: order})
             _node.live[key] = keeper
             _node.obey(key)
             while Kind.OUTCOME not in (message := keeper.receive()):
-                board.post(key, next(numbers), message)
+                _node.outbox.progress(key, message)
         if len(message.get(Kind.OUTPUT, b"")) > MAX_ENCLOSED_BYTES:
-            if board.put_output(key, output := message.pop(Kind.OUTPUT)):
+            if _node.board.put_output(key, output := message.pop(Kind.OUTPUT)):
                 message[Kind.STORED] = b"%d" % len(output)
             else:
                 _write_instead(staged_path, output)
     except (EOFError, OSError) as error:
         message = {Kind.LOST: (str(error) or "the process that watched it ended").encode()}
     _node.live.pop(key, None)
-    board.post(key, next(numbers), message)
+    _node.outbox.at_once(key, message)
 
 
 def sweep_node(key: str, mark: str) -> None:
@@ -87,7 +91,7 @@ def sweep_node(key: str, mark: str) -> None:
     if not kill_marked(mark):
         raise RuntimeError(f"a process of {key} survives SIGKILL")
     remove_dead_mpi_segments()
-    _node.board.post(key, -1 - _node.index, {Kind.SWEPT: b""})
+    _node.outbox.at_once(key, {Kind.SWEPT: b""})
 
 
 def _write_instead(path: Path, output: bytes) -> None:

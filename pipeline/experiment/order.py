@@ -9,6 +9,11 @@ from pipeline.rules import Baselines
 from pipeline.study.model import Study
 
 
+def batch_s(study: Study) -> float:
+    """How often a run's reports are passed on to the supervisor."""
+    return 1.0 if study.llm.judge == "off" else 0.1
+
+
 @dataclass(frozen=True)
 class Order:
     """One attempt at one experiment. `key` is unique in the job."""
@@ -24,7 +29,6 @@ class Order:
     launcher: list[str] = field(default_factory=list)
     mark: str = ""
     audited: bool = False  # If a rule condemns it, it goes on all the same.
-    batch_s: float = 1.0  # How often it passes its reports on.
 
 
 @dataclass

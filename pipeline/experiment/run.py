@@ -18,7 +18,7 @@ from pipeline.experiment.child import Child, Streams, memory_file
 from pipeline.experiment.lines import Lines
 from pipeline.experiment.log import Log
 from pipeline.experiment.observer import Observer
-from pipeline.experiment.order import Order, Outcome
+from pipeline.experiment.order import Order, Outcome, batch_s
 from pipeline.experiment.wire import Channel, Kind, Message
 from pipeline.records.experiment import Audit, Report, Status, Verdict
 from pipeline.records.files import require_room
@@ -60,7 +60,7 @@ class Run:
         self._batch: list[Report] = []
         self._latest: dict[str, float] = {}
         self._clock = time.monotonic()
-        self._batch_due = self._clock + order.batch_s
+        self._batch_due = self._clock + batch_s(order.study)
 
     def execute(self) -> Message:
         """Run it, and give its last message: the outcome, the reports not yet sent, and any bulk output."""
@@ -214,7 +214,7 @@ class Run:
             if self._spool:
                 pickle.dump(self._batch, self._spool)
             self._batch = []
-            self._batch_due = time.monotonic() + self._order.batch_s
+            self._batch_due = time.monotonic() + batch_s(self._order.study)
 
     def _conclude(self, code: int | None) -> Outcome:
         """The outcome of a run that ended by itself."""
