@@ -4,10 +4,11 @@ python -m benchmarks.throughput
 """
 
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
+
+import psutil
 
 from benchmarks.common import HERE, WORKLOADS, sampled, sweep
 from pipeline.campaign.machine import usable_cores
@@ -43,10 +44,10 @@ def beside_ray_tune() -> None:
     show_table(["runs", "reports each", "Ray reuses processes", "ours per s", "Ray Tune's", "ratio"], rows)
 
 
-def long_campaign(planner: str) -> None:
-    """Each run leaves 100 kB in the DDict. The DDicts and queues are in shared memory, whose use is sampled too."""
+def long_campaign(*settings: str, candidates: int) -> None:
+    """The pace in each fifth, and each process's own memory. What the DDicts and queues hold is in shared memory."""
 
-    def megabytes(process):
+    def megabytes(process: psutil.Process) -> float:
         if process.name() == "supervisor":
             shared.append(shutil.disk_usage("/dev/shm").used / 1e6)
         memory = process.memory_info()
@@ -54,26 +55,17 @@ def long_campaign(planner: str) -> None:
 
     shared: list[float] = []
     with sampled(megabytes) as samples:
-        ends = ours(
-            LONG, "parameters.reports=10", "parameters.kilobytes=100", f"campaign.planner={planner}", candidates=10
-        )
+        ends = ours(LONG, "parameters.reports=10", *settings, candidates=candidates)
     fifths = [round(pace(ends[first : first + LONG // 5])) for first in range(0, LONG, LONG // 5)]
-    print(f"{planner}: runs per second in each fifth: {fifths}")
+    print(f"{', '.join(settings)}: runs per second in each fifth: {fifths}")
     busy = [sample for sample in samples if any(name == "keeper" for name, _ in sample)]
     early, late = busy[len(busy) // 10], busy[-3]
-    rows = [[*key, round(early[key]), round(late[key])] for key in early if key in late]
-    tenth = len(shared) // 10
-    rows.append(
-        [
-            "shared memory",
-            None,
-            *(round(statistics.median(part)) for part in (shared[tenth : 2 * tenth], shared[-tenth:])),
-        ]
-    )
+    rows = [[*key, round(early[key]), round(late[key])] for key in sorted(early) if key in late]
+    rows.append(["shared memory", None, round(shared[len(shared) // 10]), round(shared[-3])])
     show_table(["process", "id", "MB after a tenth", "at the end"], rows)
 
 
 if __name__ == "__main__":
-    long_campaign("random")
-    long_campaign("bayes")
+    long_campaign("campaign.planner=bayes", "parameters.kilobytes=10", candidates=20)
+    long_campaign("campaign.planner=random", "parameters.kilobytes=100", candidates=20)
     beside_ray_tune()

@@ -223,7 +223,7 @@ class Trial:
         try:
             return self.until_noticed()
         finally:
-            self.cluster.call("mount", "-o", "remount,size=50%", "/dev/shm", on=node)
+            self.cluster.call("mount", "-o", "remount,size=2g", "/dev/shm", on=node)
 
     def audit(self, expected, noticed_s):
         assert results(self.out) == expected

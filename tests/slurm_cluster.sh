@@ -61,7 +61,7 @@ boot() {
         touch "$dir/login/up"
         slurmctld -D -c &
     else
-        mount -t tmpfs tmpfs /dev/shm
+        mount -t tmpfs -o size=2g tmpfs /dev/shm # As small as in a container.
         # Dragon tells hosts apart by their boot id.
         cat /proc/sys/kernel/random/uuid > "$dir/$name/boot_id"
         mount --bind "$dir/$name/boot_id" /proc/sys/kernel/random/boot_id

@@ -75,7 +75,7 @@ def test_instant_runs_get_one_final_state_each_though_a_worker_dies_and_status_r
     assert [row["status"] for row in runs] == ["aborted" if float(row["param.x"]) > 0.5 else "done" for row in runs]
 
 
-@pytest.mark.parametrize(("size", "code", "words"), [("64m", 1, "--shm-size=2g"), ("512m", 0, "done")])
+@pytest.mark.parametrize(("size", "code", "words"), [("64m", 1, "--shm-size=2g"), ("1536m", 0, "done")])
 def test_a_small_shared_memory_is_enough_or_is_named(tmp_path, size, code, words):
     require_root("a /dev/shm of its own")
     prefix = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]

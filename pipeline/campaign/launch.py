@@ -16,7 +16,9 @@ from pipeline.experiment.segments import SHARED_MEMORY
 from pipeline.experiment.tree import describe_exit
 from pipeline.records.job import Cause, Ending, Job
 
-MIN_SHARED_MEMORY_MB = 512
+# Dragon uses little of its pools, but makes none that is larger than the free space. All but one have 1 GiB at most.
+MIN_SHARED_MEMORY_MB = 1536
+DEFAULT_POOL_MB = 4096
 # How long Dragon gets to end by itself once the head has ended or was asked to. It does not heed signals.
 PATIENCE_S = 15
 START_TIMEOUT_S = 900
@@ -53,6 +55,8 @@ def _run_dragon(job: Job, received: list[int], tick: Callable[[], None], elapsed
         # Dragon finds its own programs by name, and the environment may not be activated.
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")]),
     }
+    if free_mb < DEFAULT_POOL_MB + MIN_SHARED_MEMORY_MB:
+        environment.setdefault("DRAGON_DEFAULT_SEG_SZ", str(1 << 30))
     launcher = [sys.executable, "-Pc", "from pipeline.campaign.workarounds import script_main; script_main('dragon')"]
     command = [
         *launcher,

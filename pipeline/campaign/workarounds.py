@@ -153,6 +153,8 @@ def script_main(name: str) -> None:
 
         Client.recv.__defaults__ = (0.5,)  # It starts a new wait, and so spins, this often. The default is 0.1 s.
     elif name == facts.PROCNAME_LA_FE and "-s" not in sys.argv:
+        # The launcher's own pool ignores this setting, and would not fit in a small /dev/shm.
+        facts.DEFAULT_SINGLE_DEF_SEG_SZ = os.environ.get("DRAGON_DEFAULT_SEG_SZ", facts.DEFAULT_SINGLE_DEF_SEG_SZ)
         _guard_backends()
         _end_with_backends()
         if not has_fabric():
