@@ -1,7 +1,6 @@
 """The command line. Each command imports what it needs, so that the quick ones stay quick."""
 
 import argparse
-import errno
 import itertools
 import shlex
 import sys
@@ -9,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError, PipelineError
+from pipeline.errors import InputError, PipelineError, is_full_disk
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
@@ -34,8 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         code: int = options.command(options)
     except (PipelineError, OSError) as error:
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        print(f"error: {error}{'. Make room, and run the same command again.' * full}", file=sys.stderr)
+        print(f"error: {error}{'. Make room, and run the same command again.' * is_full_disk(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130

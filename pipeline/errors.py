@@ -1,5 +1,7 @@
 """The project's exceptions."""
 
+import errno
+
 
 class PipelineError(Exception):
     """Something went wrong that the message explains to a user."""
@@ -7,3 +9,7 @@ class PipelineError(Exception):
 
 class InputError(PipelineError):
     """A study, a site or a command line cannot be used. Nothing was started."""
+
+
+def is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

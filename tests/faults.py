@@ -43,6 +43,9 @@ SERVICES = {
     "global-services": "dragon-globalse",
 }
 ON_SLURM = ("node", "scancel", "full-shm", *SERVICES, "driver", "launcher", "supervisor", "ddict-manager")
+# Any other fault ends its job, and costs one more.
+JOBS = {"driver": [1], "keeper": [1], "full-ddict": [1], "briefly-full-disk": [1, 2]}
+MAY_END_THE_DRIVER = ("driver", "scancel", "torn-journal", "full-disk", "briefly-full-disk")
 
 
 @dataclass
@@ -66,7 +69,8 @@ def results(out):
         for name, campaign in summary(out).items()
     }
     columns = ("campaign", "experiment", "status", "score", "steps", "param.x")
-    return campaigns, [[row[column] for column in columns] for row in rows(out / "experiments.csv")]
+    reports = [[run.reports for run in campaign.history().experiments] for campaign in Folder(out).campaigns.values()]
+    return campaigns, reports, [[row[column] for column in columns] for row in rows(out / "experiments.csv")]
 
 
 def undisturbed(home):
@@ -234,7 +238,8 @@ class Trial:
         ends = {run["params"]["x"]: run["started"] + run["seconds"] for run in (json.loads(x)["ended"] for x in lines)}
         assert all(started < ends[x] for x, started in starts), "a finished run was started again"
         jobs = Folder(self.out).jobs()
-        assert len(jobs) <= (1 if self.fault in ("driver", "keeper", "full-ddict") else 2), "a job too many"
+        assert len(jobs) in JOBS.get(self.fault, [2]), "a job too many, or the blow missed"
+        assert len(self.commands) == 1 or not self.recorded or self.fault in MAY_END_THE_DRIVER, "no continuation"
         if self.cluster:
             assert (self.cluster.queue(), len(self.cluster.submitted(self.out))) == ([], len(jobs))
             wait_until(lambda: not self.cluster.leftovers(), 10)

@@ -199,3 +199,4 @@ def test_a_full_disk_is_not_held_against_a_run_and_gives_no_stale_score(program,
     with small_disk(tmp_path / "out", "1m"):
         outcome = program(script, log="log").outcome
     assert (outcome.status, "No space left on device" in outcome.reason) == (Status.INTERRUPTED, True)
+    assert outcome.full_disk

@@ -1,6 +1,8 @@
 import mmap
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -15,14 +17,14 @@ def shared(tmp_path, monkeypatch):
 
 
 def test_only_dragons_files_that_are_new_and_that_nobody_has_mapped_are_removed(shared, out):
-    (shared / "DDearlier").touch()
+    (shared / "DD047def0D").touch()
     with leftovers.cleaning_up(out):
-        for name in ("DDdead", "DDmapped", "other"):
+        for name in ("DD048inf0M", "DDDaed7828e-0_1429455D", "DD0298log_0D", "DDPM_train.npy"):
             (shared / name).write_text("data")
-        with (shared / "DDmapped").open("r+b") as file:
+        with (shared / "DD0298log_0D").open("r+b") as file:
             mapping = mmap.mmap(file.fileno(), 0)
     mapping.close()
-    assert sorted(path.name for path in shared.iterdir()) == ["DDearlier", "DDmapped", "other"]
+    assert sorted(path.name for path in shared.iterdir()) == ["DD0298log_0D", "DD047def0D", "DDPM_train.npy"]
 
 
 def test_a_guards_work_is_taken_over_only_once_it_is_dead(shared, out):
@@ -30,9 +32,11 @@ def test_a_guards_work_is_taken_over_only_once_it_is_dead(shared, out):
     with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, text=True) as guard:
         print(out, file=guard.stdin, flush=True)
         guard.stdout.readline()
-        (segment := shared / "DDdead").touch()
+        (segment := shared / "DD047defD").touch()
         leftovers.reclaim(out)
         assert segment.exists()
         guard.kill()
+    (later := shared / "DD999defD").touch()
+    os.utime(later, (time.time() + 3600,) * 2)
     leftovers.reclaim(out)
-    assert [*shared.iterdir(), *out.glob("guards/*")] == []
+    assert [*shared.iterdir(), *out.glob("guards/*")] == [later]

@@ -40,7 +40,7 @@ class Board:
         """Put news on the board for the supervisor, under a name that is not in use."""
         with self._messages_lock:
             self._messages[f"progress:{name}"] = news
-        self.address.to_supervisor.put(name)
+        self.address.to_supervisor.put(name, flush=True)  # Or from another node it would not wait for room.
 
     def hand_over(self, news: bytes) -> None:
         """Give the supervisor brief news on its queue itself, in order with what is posted."""

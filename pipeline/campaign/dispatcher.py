@@ -117,7 +117,10 @@ class Dispatcher:
             live.told = Outcome(Status.INTERRUPTED, message[Kind.LOST].decode())
             self._sweep(key, live)
         elif Kind.OUTCOME in message:
-            live.told = pickle.loads(message[Kind.OUTCOME])
+            live.told = told = pickle.loads(message[Kind.OUTCOME])
+            # Trying it again frees room, and then the others could no longer tell that their writes have failed too.
+            for other in self._live if told.full_disk else ():
+                self._flag(other, Outcome(Status.INTERRUPTED, told.reason))
             live.output = int(message[Kind.STORED]) if Kind.STORED in message else message.get(Kind.OUTPUT)
             self._sweep(key, live)
         if Kind.REPORTS in message:

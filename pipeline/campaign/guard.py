@@ -33,10 +33,11 @@ def signals_noted(received: list[int]) -> Iterator[None]:
 def run_guarded(out: Path, command: Sequence[str | Path], give_up: Callable[[], bool], **options: Any) -> int:
     """Run the command for the sweep in `out`, until it ends or `give_up` says so. We must have no other children."""
     tree.adopt_orphans()
-    with cleaning_up(out):
+    with cleaning_up(out) as beat:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, **options)
         try:
             while not give_up():
+                beat()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return child.wait(0.2)
             return -signal.SIGKILL

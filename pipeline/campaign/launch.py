@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from pipeline.campaign.allocation import launch_options
 from pipeline.campaign.guard import run_guarded
+from pipeline.campaign.leftovers import reclaim
 from pipeline.errors import InputError
 from pipeline.experiment.pool import THREAD_VARIABLES
 from pipeline.experiment.segments import SHARED_MEMORY
@@ -46,6 +47,7 @@ def margin_s(walltime_s: float) -> float:
 
 
 def _run_dragon(job: Job, received: list[int], tick: Callable[[], None], elapsed_s: float) -> int:
+    reclaim(job.out)
     if (free_mb := shutil.disk_usage(SHARED_MEMORY).free >> 20) < MIN_SHARED_MEMORY_MB:
         need = f"Dragon needs {MIN_SHARED_MEMORY_MB} MB. In Docker, run with --shm-size=2g"
         raise InputError(f"{SHARED_MEMORY} has {free_mb} MB free, and {need}")

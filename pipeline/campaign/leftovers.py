@@ -5,38 +5,53 @@ the sweep's next guard or driver on that node does its work.
 """
 
 import contextlib
+import math
 import os
+import re
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pipeline.experiment.segments import SHARED_MEMORY, remove_dead_mpi_segments, remove_unused
 from pipeline.records.files import Record
 from pipeline.records.lease import Holder
 
+# The data and the manifest of the runtime's pools, and of a DDict's.
+_DRAGONS = re.compile(r"DD(.+(def|inf|log_)\d*|D[\w-]{10}_\d+)[DM]\d*")
+HEARTBEAT_S = 10
+LINGER_S = 60  # How long after a guard's last heartbeat its Dragon may still have written.
+
 
 class _Note(Record):
     guard: Holder
     before: set[tuple[str, int]]  # Another program may have left these on purpose, as a DDict that can be restarted.
 
-    def clean_up(self) -> None:
-        remove_unused(SHARED_MEMORY / name for name, _ in _segments() - self.before)
+    def clean_up(self, until: float = math.inf) -> None:
+        remove_unused((SHARED_MEMORY / name for name, _ in _segments() - self.before), until)
         remove_dead_mpi_segments()
 
 
 def _segments() -> set[tuple[str, int]]:
     """With their inodes, since Dragon uses a name again."""
-    return {(entry.name, entry.inode()) for entry in os.scandir(SHARED_MEMORY) if entry.name.startswith("DD")}
+    return {(entry.name, entry.inode()) for entry in os.scandir(SHARED_MEMORY) if _DRAGONS.fullmatch(entry.name)}
 
 
 @contextlib.contextmanager
-def cleaning_up(out: Path) -> Iterator[None]:
-    """For as long as Dragon runs here for the sweep in `out`."""
+def cleaning_up(out: Path) -> Iterator[Callable[[], None]]:
+    """For as long as Dragon runs here for the sweep in `out`. Gives a function to call often."""
     reclaim(out)
-    path = out / "guards" / f"{uuid.uuid4().hex}.json"
+    path, last = out / "guards" / f"{uuid.uuid4().hex}.json", 0.0
     (note := _Note(guard=Holder.this_process(), before=_segments())).save(path)
+
+    def beat() -> None:
+        nonlocal last
+        if time.time() > last + HEARTBEAT_S:
+            with contextlib.suppress(OSError):
+                os.utime(path, (last := time.time(), last))  # By this node's clock, as the segments' times are.
+
     try:
-        yield
+        yield beat
     finally:
         note.clean_up()
         path.unlink(missing_ok=True)
@@ -46,5 +61,6 @@ def reclaim(out: Path) -> None:
     """Remove what this sweep's dead guards have left on this node."""
     for path in out.glob("guards/*.json"):
         if (note := _Note.read(path)) and note.guard.local and not note.guard.running():
-            note.clean_up()
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):  # Two guards share a job's first node.
+                note.clean_up(path.stat().st_mtime + LINGER_S)
+                path.unlink()

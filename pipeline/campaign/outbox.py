@@ -52,8 +52,8 @@ class Outbox:
 
     def _post(self) -> None:
         news = [(key, message) for key, messages in self._waiting.items() for message in messages]
-        self._waiting, self._bytes = {}, 0
         self._board.post(next(self._names), pickle.dumps(news))
+        self._waiting, self._bytes = {}, 0
 
 
 def _size(message: Message) -> int:

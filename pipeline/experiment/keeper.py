@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 
+from pipeline.errors import is_full_disk
 from pipeline.experiment import tree
 from pipeline.experiment.observer import RuleError
 from pipeline.experiment.order import Order, Outcome
@@ -39,4 +40,4 @@ def _attempt(order: Order, channel: Channel, wakeup: int) -> Message:
             return Run(order, channel, wakeup, resources).execute()
     except (OSError, RuleError) as error:
         tree.kill_descendants()
-        return {Kind.OUTCOME: pickle.dumps(Outcome(Status.INTERRUPTED, str(error)))}
+        return {Kind.OUTCOME: pickle.dumps(Outcome(Status.INTERRUPTED, str(error), full_disk=is_full_disk(error)))}

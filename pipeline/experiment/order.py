@@ -42,6 +42,7 @@ class Outcome:
     audit: Audit | None = None
     metrics: dict[str, float] | None = None  # At the verdict, if the run went on after it.
     has_output: bool = False
+    full_disk: bool = False
     started: float = 0.0
     seconds: float = 0.0
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import signal
 from collections.abc import Iterable
@@ -10,11 +11,11 @@ from pathlib import Path
 SHARED_MEMORY = Path("/dev/shm")
 
 
-def remove_unused(paths: Iterable[Path]) -> None:
-    """Remove those of our user's files that no process has open or mapped, in any container on this node."""
+def remove_unused(paths: Iterable[Path], until: float = math.inf) -> None:
+    """Remove those of our user's files, last written by `until`, that no process in any container has open."""
     for path in paths:
         with contextlib.suppress(OSError):
-            if path.lstat().st_uid == os.getuid() and not _in_use(path):
+            if (status := path.lstat()).st_uid == os.getuid() and status.st_mtime <= until and not _in_use(path):
                 path.unlink()
 
 

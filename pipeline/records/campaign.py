@@ -149,9 +149,12 @@ class Campaign:
 
     def reopen(self) -> None:
         """Forget why the campaign was given up on, and a result that its journal no longer bears out."""
-        if (stored := self.stored_result()) and {stored.status, self.history().conclusion()[0]} != {
-            CampaignStatus.DONE
-        }:
+        if (stored := self.stored_result()) is None:
+            return
+        history = self.history()
+        if stored.champion and stored.champion.id in history.pending:
+            self.output_path.unlink(missing_ok=True)  # Run again, it may not win.
+        if {stored.status, history.conclusion()[0]} != {CampaignStatus.DONE}:
             self.result_path.unlink()
 
     def give_up(self, status: CampaignStatus, reason: str) -> None:

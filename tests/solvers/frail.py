@@ -5,11 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+BATCH_VALUES = 4000
+
 
 def run(params, report):
     x = params["x"]
     with open(params["tally"], "a") as file:
         print(x, time.time(), file=file)
+    for tick in range(BATCH_VALUES + 1500):  # Enough for some to be posted while it runs.
+        report(tick / 10_000, size=0)
     for step in range(1, 7):
         time.sleep(0.03)
         Path(f"state-{step}").write_text("." * 5000)
