@@ -32,9 +32,9 @@ class Ran:
 def keepers():
     with contextlib.closing(Pool(os.environ)) as pool:
 
-        def execute(study, base, out, params, on_report=lambda keeper: None):
+        def execute(study, base, out, params, on_report=lambda keeper: None, sources=None):
             grid = Grid("study", base, [Point({}, study)])
-            sources = inspect(grid) if study.experiment.command else [Sources()]
+            sources = inspect(grid) if study.experiment.command else [sources or Sources()]
             (campaign,) = freeze(Folder(out / "out"), grid, sources, 1)
             candidate = Candidate(round=0, index=0, params=params, proposer="test")
             slot = Slot({0: study.experiment.ranks or 1}, 1000, ())

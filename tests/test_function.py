@@ -1,3 +1,4 @@
+import importlib.util
 import io
 import pickle
 
@@ -7,9 +8,11 @@ import pytest
 from pipeline.experiment.log import HEAD_BYTES, TAIL_BYTES, Log
 from pipeline.experiment.order import Outcome
 from pipeline.experiment.wire import Kind
+from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
+from pipeline.records.files import digest
 from pipeline.study.load import load_study
-from tests.support import SOLVERS, alive, study
+from tests.support import SOLVERS, alive, study, unavailable
 
 
 @pytest.fixture
@@ -86,6 +89,30 @@ def test_the_solver_is_imported_once_but_each_run_has_its_own_process_and_noise(
 def test_without_preload_each_run_imports_the_solver(moody):
     facts = arrays(moody("facts", "experiment.preload=false"))
     assert facts["importer"] == facts["pid"]
+
+
+def test_an_import_that_starts_a_gpu_is_left_to_each_run_and_an_edit_is_noticed(execute, tmp_path):
+    (tmp_path / "dev").mkdir()
+    (solver := tmp_path / "solver.py").write_text(
+        f"import os\nDEVICE = open('{tmp_path}/dev/nvidiactl', 'w')\n"
+        "os.environ['IMPORTERS'] = os.environ.get('IMPORTERS', '') + str(os.getpid())\n"
+        "def run(params, report): return os.environ['IMPORTERS'] == str(os.getpid())\n"
+    )
+    sources = Sources(checked={"solver.py": digest(solver)})
+    assert execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
+    solver.write_text("def run(params, report): return 2")
+    outcome = execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome
+    assert outcome.status is Status.INTERRUPTED and "solver.py has changed" in outcome.reason
+
+
+def test_a_tensor_is_stored_as_an_array(execute, tmp_path):
+    if not importlib.util.find_spec("torch"):
+        unavailable("torch is not installed")
+    (tmp_path / "solver.py").write_text(
+        "import torch\ndef run(params, report): return {'score': 1, 'field': torch.ones(2, requires_grad=True)}"
+    )
+    field = arrays(execute(study(), tmp_path, tmp_path, {}))["field"]
+    assert (field.dtype, field.tolist()) == (np.float32, [1, 1])
 
 
 def test_a_seed_set_at_import_holds_in_every_run(execute, tmp_path):

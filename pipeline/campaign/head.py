@@ -18,9 +18,9 @@ from pipeline.campaign.runtime import any_exit_code, host_of, hosts, new_queue, 
 from pipeline.campaign.service import serve_model
 from pipeline.campaign.supervisor import Stopping, Supervisor
 from pipeline.errors import InputError, PipelineError
-from pipeline.experiment.preflight import verify
 from pipeline.experiment.tree import describe_exit
 from pipeline.llm.needs import service_for
+from pipeline.records.files import verify
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Cause, Ending, Job
@@ -61,7 +61,7 @@ class Head:
 
     async def _work(self) -> None:
         for campaign in self._campaigns:
-            verify(campaign.frozen.sources, campaign.frozen.base)
+            verify(campaign.frozen.sources.checked, campaign.frozen.base)
         graph_module = asyncio.create_task(asyncio.to_thread(importlib.import_module, "pipeline.campaign.graph"))
         async with asyncio.timeout(START_TIMEOUT_S):
             shares = await self._start_agents()

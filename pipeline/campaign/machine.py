@@ -8,14 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-# Each vendor's device file, and the variables that choose its GPUs.
-_VENDORS = {
-    "/dev/nvidiactl": ["CUDA_VISIBLE_DEVICES"],
-    "/dev/kfd": ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"],
-    "/dev/dri": ["ZE_AFFINITY_MASK"],
-}
-# AMD's runtime applies several of these one after another, so a run is given exactly one.
-GPU_MASKS = (*(mask for masks in _VENDORS.values() for mask in masks), "GPU_DEVICE_ORDINAL")
+from pipeline.experiment.gpus import GPU_MASKS, VENDORS
 
 
 @dataclass(frozen=True)
@@ -33,13 +26,9 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def has_gpu_device() -> bool:
-    return any(map(os.path.exists, (*_VENDORS, "/dev/dxg")))
-
-
 def survey(cores: int | None = None, gpus: int | None = None, detected: Sequence[object] = ()) -> Machine:
     """This node, within a site's limits. Its GPUs are those in the job's mask, else those detected, else the site's."""
-    own = next((masks for device, masks in _VENDORS.items() if os.path.exists(device)), [])
+    own = next((masks for device, masks in VENDORS.items() if os.path.exists(device)), [])
     # Slurm sets every vendor's mask. /dev/dri may be just a display, beside a mask for the real GPUs.
     mask = next((name for name in (*own, *GPU_MASKS[:-1]) if name in os.environ), None)
     if mask:

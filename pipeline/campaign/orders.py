@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.campaign.ledger import Slot
-from pipeline.campaign.machine import GPU_MASKS, Machine
+from pipeline.campaign.machine import Machine
+from pipeline.experiment.gpus import GPU_MASKS
 from pipeline.experiment.order import Order
 from pipeline.experiment.pool import THREAD_VARIABLES, Recipe
 from pipeline.experiment.tree import MARK
@@ -66,6 +67,7 @@ def order_for(
         folder=campaign.run_path(candidate.id),
         staged_path=campaign.staged_path(candidate.id),
         inputs=campaign.inputs,
+        sources=campaign.frozen.sources.checked if how.preload and study.experiment.function else {},
         baselines=baselines,
         launcher=launcher,
         mark=mark,

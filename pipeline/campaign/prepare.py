@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from pipeline.campaign.guard import signals_noted
 from pipeline.campaign.ledger import Ledger
 from pipeline.campaign.leftovers import reclaim
-from pipeline.campaign.machine import Machine, has_gpu_device, numbered, survey
+from pipeline.campaign.machine import Machine, numbered, survey
 from pipeline.campaign.orders import without_service_gpus
 from pipeline.errors import InputError
+from pipeline.experiment.gpus import has_gpu_device
 from pipeline.experiment.preflight import inspect
 from pipeline.llm.key import read_key
 from pipeline.llm.needs import service_for

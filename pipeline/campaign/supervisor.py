@@ -23,13 +23,13 @@ from pipeline.campaign.state import State
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.errors import PipelineError
 from pipeline.experiment.order import batch_s
-from pipeline.experiment.preflight import verify
 from pipeline.experiment.tree import name_process
 from pipeline.llm.client import connect
 from pipeline.llm.judge import Bench, Judge
 from pipeline.llm.needs import service_for
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.files import verify
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job
 
@@ -104,7 +104,7 @@ class Supervisor:
         """Run the candidates, and return journalled outcomes: all of them, or with `overlap` the first that come."""
         campaign, candidates = self._folder.campaigns[state["campaign"]], state["candidates"]
         if not (campaign.study.experiment.function and campaign.study.experiment.preload):
-            verify(campaign.frozen.sources, campaign.frozen.base)
+            verify(campaign.frozen.sources.checked, campaign.frozen.base)
         if campaign.id not in self._desks:
             self._desks[campaign.id] = _Desk(campaign, Recorder(campaign, self._board), self._judge_for(campaign))
         desk = self._desks[campaign.id]

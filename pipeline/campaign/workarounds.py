@@ -18,7 +18,7 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from pipeline.campaign.machine import has_gpu_device
+from pipeline.experiment.gpus import has_gpu_device
 from pipeline.experiment.tree import name_process
 
 _LONGEST_DOZE_S = 0.005

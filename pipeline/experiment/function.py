@@ -131,6 +131,9 @@ def _result(returned: Any, order: Order, output_fd: int) -> dict[str, Any]:
 def _array(value: Any) -> np.ndarray[Any, Any]:
     """What NumPy could store only by pickling is kept as JSON text, so that loading it runs no code."""
     try:
+        if hasattr(value, "__dlpack__"):  # NumPy will not fetch PyTorch's or CuPy's arrays from a GPU.
+            for method in ("detach", "cpu", "get"):
+                value = getattr(value, method)() if hasattr(value, method) else value
         if not (array := np.asarray(value)).dtype.hasobject:
             return array
     except (TypeError, ValueError, RuntimeError):

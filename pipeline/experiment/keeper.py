@@ -5,16 +5,17 @@ import os
 import pickle
 import signal
 
-from pipeline.errors import is_full_disk
+from pipeline.errors import InputError, is_full_disk
 from pipeline.experiment import tree
 from pipeline.experiment.observer import RuleError
 from pipeline.experiment.order import Order, Outcome
 from pipeline.experiment.run import Run
 from pipeline.experiment.wire import Channel, Kind, Message
 from pipeline.records.experiment import Status
+from pipeline.records.files import verify
 
 
-def serve(channel: Channel) -> None:
+def serve(channel: Channel, preloaded: bool) -> None:
     """Run orders until the other end goes away or a signal ends us."""
     tree.name_process("keeper")
     tree.adopt_orphans()
@@ -27,17 +28,19 @@ def serve(channel: Channel) -> None:
         channel.send({Kind.READY: b""})
         while True:
             if order := channel.receive().get(Kind.ORDER):
-                channel.send(_attempt(pickle.loads(order), channel, wakeup))
+                channel.send(_attempt(pickle.loads(order), channel, wakeup, preloaded))
     except (EOFError, ConnectionError, KeyboardInterrupt):
         pass
     finally:
         tree.kill_descendants()
 
 
-def _attempt(order: Order, channel: Channel, wakeup: int) -> Message:
+def _attempt(order: Order, channel: Channel, wakeup: int, preloaded: bool) -> Message:
     try:
+        if not preloaded:
+            verify(order.sources, order.base)
         with contextlib.ExitStack() as resources:
             return Run(order, channel, wakeup, resources).execute()
-    except (OSError, RuleError) as error:
+    except (OSError, RuleError, InputError) as error:
         tree.kill_descendants()
         return {Kind.OUTCOME: pickle.dumps(Outcome(Status.INTERRUPTED, str(error), full_disk=is_full_disk(error)))}

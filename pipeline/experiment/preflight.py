@@ -1,4 +1,4 @@
-"""Trying a study's files before anything is submitted, and noticing when they change afterwards."""
+"""Trying a study's files before anything is submitted."""
 
 import difflib
 import functools
@@ -48,19 +48,6 @@ def inspect(grid: Grid) -> list[Sources]:
             found[key] = _sources(checked, copied, grid.base, hashed)
         sources.append(found[key])
     return sources
-
-
-def verify(sources: Sources, base: Path) -> None:
-    """Raise InputError unless the files that are used in place are as they were when they were inspected."""
-    for name, content in sources.checked.items():
-        path = (base / name).resolve()
-        if not path.is_file() or _digest_of_version(path, path.stat().st_ctime_ns) != content:
-            raise InputError(f"{path} has changed or gone since the sweep was submitted. Restore it, or start anew.")
-
-
-@functools.lru_cache(maxsize=1024)
-def _digest_of_version(path: Path, changed_ns: int) -> str:
-    return digest(path)
 
 
 def _digest(path: Path) -> str:

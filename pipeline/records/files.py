@@ -1,11 +1,12 @@
 """Stored records, and writing files so that a reader never sees half of one."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -74,3 +75,16 @@ class Record(BaseModel):
             return None
         except ValidationError as error:
             raise InputError(f"{path} is damaged, or was written by a later version: {error}") from None
+
+
+def verify(checked: Mapping[str, str], base: Path) -> None:
+    """Raise InputError unless the files that are used in place are as they were when they were inspected."""
+    for name, content in checked.items():
+        path = (base / name).resolve()
+        if not path.is_file() or _digest_of_version(path, path.stat().st_ctime_ns) != content:
+            raise InputError(f"{path} has changed or gone since the sweep was submitted. Restore it, or start anew.")
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest_of_version(path: Path, changed_ns: int) -> str:
+    return digest(path)
