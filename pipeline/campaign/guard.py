@@ -4,16 +4,24 @@ Dragon cleans up only after an orderly end. As a program, this guards each node'
 """
 
 import contextlib
+import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pipeline.campaign.leftovers import cleaning_up
+from pipeline.errors import InputError
 from pipeline.experiment import tree
+from pipeline.experiment.segments import SHARED_MEMORY
+
+# Dragon uses little of its pools, but makes none that is larger than the free space. All but one have 1 GiB at most.
+MIN_SHARED_MEMORY_MB = 1536
+DEFAULT_POOL_MB = 4096
 
 
 @contextlib.contextmanager
@@ -30,11 +38,26 @@ def signals_noted(received: list[int]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def run_guarded(out: Path, command: Sequence[str | Path], give_up: Callable[[], bool], **options: Any) -> int:
+def _pool_size() -> dict[str, str]:
+    """The setting with which Dragon fits into this node's shared memory. Raises InputError if there is none."""
+    if (free_mb := shutil.disk_usage(SHARED_MEMORY).free >> 20) < MIN_SHARED_MEMORY_MB:
+        need = f"Dragon needs {MIN_SHARED_MEMORY_MB} MB. In Docker, run with --shm-size=2g"
+        raise InputError(f"{SHARED_MEMORY} has {free_mb} MB free, and {need}")
+    return {"DRAGON_DEFAULT_SEG_SZ": str(1 << 30)} if free_mb < DEFAULT_POOL_MB + MIN_SHARED_MEMORY_MB else {}
+
+
+def run_guarded(
+    out: Path,
+    command: Sequence[str | Path],
+    give_up: Callable[[], bool],
+    environment: Mapping[str, str],
+    **options: Any,
+) -> int:
     """Run the command for the sweep in `out`, until it ends or `give_up` says so. We must have no other children."""
     tree.adopt_orphans()
     with cleaning_up(out) as beat:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, **options)
+        environment = {**_pool_size(), **environment}
+        child = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, process_group=0, **options)
         try:
             while not give_up():
                 beat()
@@ -50,4 +73,4 @@ if __name__ == "__main__":
     signals: list[int] = []
     with signals_noted(signals):
         tree.signal_on_parent_death(signal.SIGTERM)
-        sys.exit(abs(run_guarded(Path(sys.argv[1]), sys.argv[2:], lambda: bool(signals))))
+        sys.exit(abs(run_guarded(Path(sys.argv[1]), sys.argv[2:], lambda: bool(signals), os.environ)))

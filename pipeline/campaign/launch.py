@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import sys
 import sysconfig
 import time
@@ -10,16 +9,11 @@ from collections.abc import Callable
 
 from pipeline.campaign.allocation import launch_options
 from pipeline.campaign.guard import run_guarded
-from pipeline.campaign.leftovers import reclaim
 from pipeline.errors import InputError
 from pipeline.experiment.pool import THREAD_VARIABLES
-from pipeline.experiment.segments import SHARED_MEMORY
 from pipeline.experiment.tree import describe_exit
 from pipeline.records.job import Cause, Ending, Job
 
-# Dragon uses little of its pools, but makes none that is larger than the free space. All but one have 1 GiB at most.
-MIN_SHARED_MEMORY_MB = 1536
-DEFAULT_POOL_MB = 4096
 # How long Dragon gets to end by itself once the head has ended or was asked to. It does not heed signals.
 PATIENCE_S = 15
 START_TIMEOUT_S = 900
@@ -47,18 +41,12 @@ def margin_s(walltime_s: float) -> float:
 
 
 def _run_dragon(job: Job, received: list[int], tick: Callable[[], None], elapsed_s: float) -> int:
-    reclaim(job.out)
-    if (free_mb := shutil.disk_usage(SHARED_MEMORY).free >> 20) < MIN_SHARED_MEMORY_MB:
-        need = f"Dragon needs {MIN_SHARED_MEMORY_MB} MB. In Docker, run with --shm-size=2g"
-        raise InputError(f"{SHARED_MEMORY} has {free_mb} MB free, and {need}")
     environment = {
         **os.environ,
         **dict.fromkeys(THREAD_VARIABLES, "1"),
         # Dragon finds its own programs by name, and the environment may not be activated.
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")]),
     }
-    if free_mb < DEFAULT_POOL_MB + MIN_SHARED_MEMORY_MB:
-        environment.setdefault("DRAGON_DEFAULT_SEG_SZ", str(1 << 30))
     launcher = [sys.executable, "-Pc", "from pipeline.campaign.workarounds import script_main; script_main('dragon')"]
     command = [
         *launcher,
@@ -86,4 +74,4 @@ def _run_dragon(job: Job, received: list[int], tick: Callable[[], None], elapsed
         return now >= kill_at
 
     with job.log_path.open("ab") as log:
-        return run_guarded(job.out, command, give_up, cwd=job.path, env=environment, stdout=log, stderr=log)
+        return run_guarded(job.out, command, give_up, environment, cwd=job.path, stdout=log, stderr=log)
