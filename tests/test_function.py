@@ -105,6 +105,28 @@ def test_an_import_that_starts_a_gpu_is_left_to_each_run_and_an_edit_is_noticed(
     assert outcome.status is Status.INTERRUPTED and "solver.py has changed" in outcome.reason
 
 
+@pytest.mark.parametrize("preload", [True, False])
+def test_a_solver_edited_before_its_import_does_not_run_until_it_is_restored(execute, tmp_path, preload):
+    (solver := tmp_path / "solver.py").write_text(original := "def run(params, report): return 1")
+    sources, settings = (
+        Sources(checked={"solver.py": digest(solver)}),
+        study(experiment={"function": "solver.py:run", "preload": preload}),
+    )
+    solver.write_text("def run(params, report): return 22")
+    outcome = execute(settings, tmp_path, tmp_path, {}, sources=sources).outcome
+    assert outcome.status is Status.INTERRUPTED and "solver.py has changed" in outcome.reason
+    solver.write_text(original)
+    assert execute(settings, tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
+
+
+def test_an_edit_after_the_import_does_not_reach_the_runs(execute, tmp_path):
+    (solver := tmp_path / "solver.py").write_text("def run(params, report): return 1")
+    sources = Sources(checked={"solver.py": digest(solver)})
+    assert execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
+    solver.write_text("def run(params, report): return 22")
+    assert execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
+
+
 def test_a_tensor_is_stored_as_an_array(execute, tmp_path):
     if not importlib.util.find_spec("torch"):
         unavailable("torch is not installed")

@@ -39,6 +39,7 @@ def recipe(campaign: Campaign, machine: Machine | None = None, gpus: Sequence[st
         variables=tuple(variables.items()),
         unset=tuple(unset),
         inputs=tuple((name, str(path)) for name, path in campaign.inputs.items()) if solver.function else (),
+        sources=tuple(campaign.frozen.sources.checked.items()),
     )
 
 
@@ -67,7 +68,6 @@ def order_for(
         folder=campaign.run_path(candidate.id),
         staged_path=campaign.staged_path(candidate.id),
         inputs=campaign.inputs,
-        sources=campaign.frozen.sources.checked if how.preload and study.experiment.function else {},
         baselines=baselines,
         launcher=launcher,
         mark=mark,

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import signal
+from collections.abc import Mapping
 
 from pipeline.errors import InputError, is_full_disk
 from pipeline.experiment import tree
@@ -15,8 +16,8 @@ from pipeline.records.experiment import Status
 from pipeline.records.files import verify
 
 
-def serve(channel: Channel, preloaded: bool) -> None:
-    """Run orders until the other end goes away or a signal ends us."""
+def serve(channel: Channel, sources: Mapping[str, str], preloaded: bool) -> None:
+    """Run orders until the other end goes away or a signal ends us. No run starts from an edited source."""
     tree.name_process("keeper")
     tree.adopt_orphans()
     wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -28,17 +29,17 @@ def serve(channel: Channel, preloaded: bool) -> None:
         channel.send({Kind.READY: b""})
         while True:
             if order := channel.receive().get(Kind.ORDER):
-                channel.send(_attempt(pickle.loads(order), channel, wakeup, preloaded))
+                channel.send(_attempt(pickle.loads(order), channel, wakeup, sources, preloaded))
     except (EOFError, ConnectionError, KeyboardInterrupt):
         pass
     finally:
         tree.kill_descendants()
 
 
-def _attempt(order: Order, channel: Channel, wakeup: int, preloaded: bool) -> Message:
+def _attempt(order: Order, channel: Channel, wakeup: int, sources: Mapping[str, str], preloaded: bool) -> Message:
     try:
-        if not preloaded:
-            verify(order.sources, order.base)
+        if not (preloaded and order.study.experiment.function):
+            verify(sources, order.base)
         with contextlib.ExitStack() as resources:
             return Run(order, channel, wakeup, resources).execute()
     except (OSError, RuleError, InputError) as error:

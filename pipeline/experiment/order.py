@@ -25,7 +25,6 @@ class Order:
     folder: Path
     staged_path: Path
     inputs: dict[str, Path] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)  # To verify, if the function could not be preloaded.
     baselines: Baselines = field(default_factory=dict)
     launcher: list[str] = field(default_factory=list)
     mark: str = ""

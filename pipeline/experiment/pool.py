@@ -1,6 +1,7 @@
 """Lending keepers to the tasks on one node. This side imports none of the user's code."""
 
 import contextlib
+import itertools
 import socket
 import subprocess
 import sys
@@ -32,6 +33,7 @@ class Recipe(NamedTuple):
     variables: tuple[tuple[str, str], ...]
     unset: tuple[str, ...]
     inputs: tuple[tuple[str, str], ...]  # What the import finds in its working folder.
+    sources: tuple[tuple[str, str], ...]  # The files that are used in place, with their digests.
 
 
 class Pool:
@@ -80,7 +82,7 @@ class Pool:
     def _start_server(self, recipe: Recipe) -> tuple[subprocess.Popen[bytes], socket.socket]:
         environment = {name: value for name, value in self._environment.items() if name not in recipe.unset}
         ours, theirs = socket.socketpair()
-        arguments = [str(theirs.fileno()), recipe.preload, recipe.base]
+        arguments = [str(theirs.fileno()), recipe.base, *itertools.chain(*recipe.sources), recipe.preload]
         with theirs:
             server = subprocess.Popen(
                 [sys.executable, "-Pm", "pipeline.experiment.server", *arguments],
