@@ -108,9 +108,9 @@ def report(names: list[str], results: dict[tuple, tuple[float, bool]]) -> None:
         for planner in PLANNERS:
             runs = [result for case, result in results.items() if case[:2] == (name, planner)]
             hits = sum(hit for _, hit in runs)
-            costs[planner] = sum(steps for steps, _ in runs) / hits if hits else math.inf
+            costs[planner] = sum(steps for steps, _ in runs) / hits if hits else math.inf if runs else math.nan
             cells.append(f"{costs[planner]:.0f} ({hits}/{len(runs)})" if runs else None)
-        ratios.append([costs[ours] / min(costs["tpe"], costs["gp"]) for ours in ("bayes", "bayes+growth")])
+        ratios.append([costs[ours] / np.min([costs["tpe"], costs["gp"]]) for ours in ("bayes", "bayes+growth")])
         rows.append(
             [name, len(PROBLEMS[name].space), f"{survey(name)[1]:.0%}", *cells, *(f"{r:.2f}" for r in ratios[-1])]
         )
