@@ -162,6 +162,7 @@ def test_the_users_own_rule_decides_and_its_fault_is_not_the_runs(program, home)
         ("./solver < in", {}, "no shell runs the command"),
         ("solver | tee log", {}, "no shell runs the command"),
         ("solver 'unclosed", {}, "No closing quotation"),
+        ("true\N{NO-BREAK SPACE}-v", {}, "has a NO-BREAK SPACE"),
         ("./missing", {}, "add it to files"),
         ("./plain", {}, "chmod"),
         ("./windows", {}, "Windows line endings"),

@@ -4,11 +4,13 @@ import difflib
 import functools
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path, PurePath
 
@@ -20,7 +22,7 @@ from pipeline.records.campaign import Sources
 from pipeline.records.files import digest
 from pipeline.study.load import Grid
 from pipeline.study.model import Study
-from pipeline.study.solver import PLACEHOLDER, Solver, fill
+from pipeline.study.solver import PLACEHOLDER, Solver, fill, unquoted
 
 MAX_FILES = 10_000
 # These may differ between a login node and a compute node, and change with the system's updates.
@@ -40,6 +42,7 @@ def inspect(grid: Grid) -> list[Sources]:
         paths = [word for index, word in enumerate(words) if not index or word.endswith(_SCRIPTS)]
         key = repr((solver, paths, list(study.free), study.user_code))
         if key not in found:
+            _require_plain_spaces(solver.command or "")
             copied = _inputs(solver, paths, grid.base)
             _require_placeholders(study, copied)
             checked = _programs(paths)
@@ -93,6 +96,13 @@ def _inputs(solver: Solver, paths: list[str], base: Path) -> dict[str, Path]:
             if setting == "command":
                 _require_executable(source)
     return dict(sorted(copied.items()))
+
+
+def _require_plain_spaces(command: str) -> None:
+    """Those pasted from a document look the same, but do not separate arguments."""
+    if odd := re.search(r"[^\S\x00-\x9f]", unquoted(command)):
+        problem = f"experiment.command = {command!r} has a {unicodedata.name(odd[0])}"
+        raise InputError(f"{problem}. Type a plain space instead, or quote the argument if it is meant")
 
 
 def _require_executable(path: Path) -> None:

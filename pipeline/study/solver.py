@@ -27,11 +27,15 @@ def _written(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def unquoted(text: str) -> str:
+    """A command, with a letter in place of whatever is quoted or escaped."""
+    return re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", "x", text)
+
+
 def _command(text: str) -> str:
     if not shlex.split(text):
         raise ValueError("expected a program and its arguments")
-    unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", "x", text)
-    if operator := re.search(r"(?<!\S)(\d?[<>]|[|&;]|\$\()|[|;](?!\S)", unquoted):
+    if operator := re.search(r"(?<!\S)(\d?[<>]|[|&;]|\$\()|[|;](?!\S)", unquoted(text)):
         raise ValueError(
             f"no shell runs the command, so {operator[0]!r} would be passed to the program. "
             """Output is followed anyway; for input set stdin = "FILE"; for the rest use sh -c '...'"""
