@@ -104,13 +104,15 @@ def main() -> None:
 def report(names: list[str], results: dict[tuple, tuple[float, bool]]) -> None:
     rows, ratios = [], []
     for name in names:
-        costs, cells = {}, []
+        costs, cells = dict.fromkeys(PLANNERS, math.nan), []
         for planner in PLANNERS:
             runs = [result for case, result in results.items() if case[:2] == (name, planner)]
             hits = sum(hit for _, hit in runs)
-            costs[planner] = sum(steps for steps, _ in runs) / hits if hits else math.inf if runs else math.nan
+            if runs:
+                costs[planner] = sum(steps for steps, _ in runs) / hits if hits else math.inf
             cells.append(f"{costs[planner]:.0f} ({hits}/{len(runs)})" if runs else None)
-        ratios.append([costs[ours] / np.min([costs["tpe"], costs["gp"]]) for ours in ("bayes", "bayes+growth")])
+        peer = np.min([costs["tpe"], costs["gp"]])  # Unlike min, this is NaN if either was not run.
+        ratios.append([costs[ours] / peer for ours in ("bayes", "bayes+growth")])
         rows.append(
             [name, len(PROBLEMS[name].space), f"{survey(name)[1]:.0%}", *cells, *(f"{r:.2f}" for r in ratios[-1])]
         )

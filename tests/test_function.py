@@ -108,10 +108,8 @@ def test_an_import_that_starts_a_gpu_is_left_to_each_run_and_an_edit_is_noticed(
 @pytest.mark.parametrize("preload", [True, False])
 def test_a_solver_edited_before_its_import_does_not_run_until_it_is_restored(execute, tmp_path, preload):
     (solver := tmp_path / "solver.py").write_text(original := "def run(params, report): return 1")
-    sources, settings = (
-        Sources(checked={"solver.py": digest(solver)}),
-        study(experiment={"function": "solver.py:run", "preload": preload}),
-    )
+    sources = Sources(checked={"solver.py": digest(solver)})
+    settings = study(experiment={"function": "solver.py:run", "preload": preload})
     solver.write_text("def run(params, report): return 22")
     outcome = execute(settings, tmp_path, tmp_path, {}, sources=sources).outcome
     assert outcome.status is Status.INTERRUPTED and "solver.py has changed" in outcome.reason
