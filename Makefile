@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-fast lint
 
 demo: .venv/.ready
 	$(BIN)/python -m pipeline.sweep site_configs/local.py
@@ -9,6 +9,9 @@ demo: .venv/.ready
 
 test: .venv/.ready
 	$(BIN)/python -m pytest
+
+test-fast: .venv/.ready
+	$(BIN)/python -m pytest -m "not dragon"
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

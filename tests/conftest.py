@@ -48,3 +48,10 @@ def execute():
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture(autouse=True)
+def only_marked_tests_start_dragon(request, tmp_path):
+    yield
+    if not request.node.get_closest_marker("dragon"):
+        assert not list(tmp_path.glob("**/jobs/*/ready")), "this test starts Dragon; mark it with pytest.mark.dragon"

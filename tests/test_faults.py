@@ -11,6 +11,8 @@ from pipeline.records.folder import Folder
 from tests import faults
 from tests.support import MOODY, Command, journalled, require_root, rows, run, sets, summary, wait_until
 
+pytestmark = pytest.mark.dragon
+
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):

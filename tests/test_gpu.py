@@ -9,7 +9,10 @@ import pytest
 from pipeline.records.folder import Folder
 from tests.support import MOODY, run, sets
 
-pytestmark = pytest.mark.skipif(not os.path.exists("/dev/nvidiactl"), reason="there is no NVIDIA GPU")
+pytestmark = [
+    pytest.mark.dragon,
+    pytest.mark.skipif(not os.path.exists("/dev/nvidiactl"), reason="there is no NVIDIA GPU"),
+]
 SETTINGS = sets("experiment.function=cuda.py:run", "experiment.gpus=1")
 
 

@@ -54,6 +54,7 @@ def assert_runs_the_default_sweep(python, folder):
     assert str(python.parents[1]) in (out / "sweep.json").read_text()
 
 
+@pytest.mark.dragon
 def test_a_wheel_runs_the_default_sweep_from_any_folder_without_activation(tmp_path, wheel):
     python = new_environment(sys.executable, home := tmp_path / "an env")
     pip(python, "--no-deps", "--no-index", wheel)
@@ -64,6 +65,7 @@ def test_a_wheel_runs_the_default_sweep_from_any_folder_without_activation(tmp_p
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+@pytest.mark.dragon
 def test_a_fresh_install_works_from_a_git_url_and_from_a_wheel(tmp_path, wheel, git_url, version):
     """This downloads every dependency, so it runs only with the interpreters that TEST_PYTHONS leads to."""
     if not (found := shutil.which(f"python{version}", path=os.environ.get("TEST_PYTHONS", ""))):

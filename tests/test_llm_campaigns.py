@@ -11,6 +11,8 @@ from pipeline.records.folder import Folder
 from tests.model_servers import SMALL_MODEL, dead, scripted, small_model
 from tests.support import MOODY, ROOT, rows, run, sets, summary, unavailable
 
+pytestmark = pytest.mark.dragon
+
 
 @pytest.fixture
 def torch():

@@ -21,6 +21,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.dragon
+
 
 def test_the_default_sweep_gives_the_examples_results(tmp_path):
     home = tmp_path / "it's my $HOME"

@@ -30,6 +30,7 @@ def tables(text):
     return re.findall(r"```toml\n(\[.*?)```", text, re.DOTALL)
 
 
+@pytest.mark.dragon
 def test_the_readme_takes_a_new_solver_from_a_sweep_to_a_job_script(tmp_path):
     section = (ROOT / "README.md").read_text().split("## Your own solver")[1].split("\n## ")[0]
     write_files(section, tmp_path)
@@ -40,6 +41,7 @@ def test_the_readme_takes_a_new_solver_from_a_sweep_to_a_job_script(tmp_path):
     assert "qsub -q debug -A A" in scripts
 
 
+@pytest.mark.dragon
 def test_the_study_page_runs_with_its_planners_and_the_llm_pages_table(tmp_path):
     for name in ("solver", "study"):
         write_files(page(name), tmp_path)
@@ -58,6 +60,7 @@ def test_the_study_page_runs_with_its_planners_and_the_llm_pages_table(tmp_path)
     assert proposers == {*planners[:2], "bayes"}
 
 
+@pytest.mark.dragon
 def test_the_solver_pages_program_is_tried_on_a_log_run_and_aborted(tmp_path):
     write_files(page("solver"), tmp_path)
     (tmp_path / "in.template").write_text("{dt}")
@@ -75,6 +78,7 @@ def test_the_solver_pages_program_is_tried_on_a_log_run_and_aborted(tmp_path):
     assert champion["score"] == champion["params"]["dt"]
 
 
+@pytest.mark.dragon
 def test_the_results_pages_script_and_replays_run(tmp_path):
     write_files(page("results"), tmp_path)
     assert "threshold-inf" in run("analyse", cwd=tmp_path).output

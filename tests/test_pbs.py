@@ -61,6 +61,7 @@ def test_the_stand_ins_answer_as_a_real_server_did(pbs):
     )
 
 
+@pytest.mark.dragon
 def test_the_polaris_site_file_runs_packed_campaigns(pbs, out, here):
     polaris = ROOT / "site_configs" / "polaris.py"
     assert "FAILED" not in run("pipeline", "check", "pbs", **here).output
@@ -78,6 +79,7 @@ def test_check_says_how_to_mend_each_failure(here):
 
 
 @pytest.mark.parametrize("history", [True, False])
+@pytest.mark.dragon
 def test_limits_outages_and_odd_answers_cause_no_hang_and_no_duplicate(pbs, out, sweep, here, history):
     faults = {"qsub": ["down", "banner", "silent"], "qstat": ["down", "garbage"] * 3, "qselect": ["down"]}
     pbs.configure(limit=2, history=history, faults=faults)
@@ -95,6 +97,7 @@ def test_any_other_rejection_fails_at_once_in_the_schedulers_words(pbs, out, her
     assert {campaign["status"] for campaign in summary(out).values()} == {"failed"}
 
 
+@pytest.mark.dragon
 def test_fine_crashed_vanished_timed_out_and_cancelled_campaigns_are_told_apart(pbs, out, sweep, here):
     pbs.configure(walltime_s=12, faults={"qsub": [None, "vanish"]})
     modes = "sweep.parameters.mode=['fine', 'slow', 'waits', 'hangs', 'facts']"
@@ -127,6 +130,7 @@ def test_a_failed_job_shows_its_id_and_log_and_is_not_tried_again(pbs, tmp_path,
     assert len(pbs.jobs()) == 1
 
 
+@pytest.mark.dragon
 def test_a_preempted_job_is_continued(pbs, out, sweep, here):
     with Command(*sweep(*sets("parameters.mode=slow", "campaign.rounds=8")), **here) as command:
         wait_until(lambda: journalled(out) >= 4)
@@ -137,6 +141,7 @@ def test_a_preempted_job_is_continued(pbs, out, sweep, here):
     assert summary(out)["main"]["counts"] == {"done": 32, "aborted": 0, "failed": 0}
 
 
+@pytest.mark.dragon
 def test_a_driver_killed_before_it_records_the_id_submits_no_duplicate(pbs, out, sweep, here):
     pbs.configure(faults={"qsub": ["slow"]}, paused=True)
     with Command(*sweep(), **here) as first:
@@ -150,6 +155,7 @@ def test_a_driver_killed_before_it_records_the_id_submits_no_duplicate(pbs, out,
     assert list(pbs.jobs()) == ["0.pbshost"]
 
 
+@pytest.mark.dragon
 def test_a_detached_driver_submits_what_waits_and_is_the_only_one(pbs, out, sweep, here):
     arguments = sweep("--detach", "--max-jobs=1", *sets("sweep.campaign.seed=[0, 1]"))
     assert "nowhere.py" in run(*arguments, *sets("experiment.function=nowhere.py:run"), code=2, **here).output
@@ -178,6 +184,7 @@ def test_ctrl_c_leaves_jobs_and_cancel_removes_them(pbs, out, sweep, here):
 
 
 @pytest.mark.parametrize(("script", "more"), [("pbs_campaign.sh", ",SET=campaign.rounds=1"), ("pbs_sweep.sh", "")])
+@pytest.mark.dragon
 def test_the_job_scripts_run_by_hand(pbs, script, more):
     variables = f"PYTHON={sys.executable},STUDY={MOODY},OUT=out{more}"
     assert ask(pbs, "qsub", "-v", variables, ROOT / "jobscripts" / script)[0] == 0
@@ -186,6 +193,7 @@ def test_the_job_scripts_run_by_hand(pbs, script, more):
     assert pbs.jobs()["0.pbshost"]["Exit_status"] == 0
 
 
+@pytest.mark.dragon
 def test_dragon_reaches_two_nodes_through_mpiexec(pbs, slurm, tmp_path, out, here):
     pbs.configure(hosts=slurm.nodes, script_host=list(map(str, slurm.login)))
     run(

@@ -11,6 +11,8 @@ import pytest
 from pipeline.records.folder import Folder
 from tests.support import ROOT, SOLVERS, Command, require, rows, run, sets, site_with, summary, wait_until
 
+pytestmark = pytest.mark.dragon
+
 EXAMPLES = ROOT / "examples"
 
 

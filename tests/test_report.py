@@ -45,11 +45,13 @@ def demo(tmp_path_factory):
     return pipeline.run_sweep("local", ROOT / "examples" / "overshoot.toml", out=tmp_path_factory.mktemp("demo"))
 
 
+@pytest.mark.dragon
 def test_the_demo_finds_the_trade_off(demo):
     assert demo.summary["comparison"]["recommended"] == {"abort.threshold": 1e4}
     assert "abort.threshold = 10 " in demo.summary["comparison"]["warning"]
 
 
+@pytest.mark.dragon
 def test_results_are_ready_for_pandas_and_numpy(demo):
     frame = pd.DataFrame(demo.experiments)
     stored = pd.read_csv(demo.folder.path / "experiments.csv")
@@ -62,6 +64,7 @@ def test_results_are_ready_for_pandas_and_numpy(demo):
         pipeline.run_sweep("local", overrides=["campaign.round=1"])
 
 
+@pytest.mark.dragon
 def test_the_page_answers_sorts_and_shows_a_command_that_reruns_the_champion(browser, demo, tmp_path):
     with opened(browser, demo.folder.path) as page:
         assert page.inner_text("#answer") == demo.answer
@@ -103,6 +106,7 @@ def test_a_users_text_stays_text_in_the_page_of_one_unfinished_campaign(browser,
         assert (evil in page.inner_text("#lost")) == started
 
 
+@pytest.mark.dragon
 def test_audits_measure_false_aborts_and_leave_the_course_alone(tmp_path):
     settings = [
         "sweep.abort.audit=[0, 1]",
@@ -120,6 +124,7 @@ def test_audits_measure_false_aborts_and_leave_the_course_alone(tmp_path):
     assert 0 < audit["false_aborts"] == sum(each.audit.status is Status.DONE for each in audited if each.audit)
 
 
+@pytest.mark.dragon
 def test_a_running_sweep_can_be_watched_and_reported_on(tmp_path):
     out, settings = tmp_path / "out", sets("parameters.mode=creeps", "campaign.rounds=4", "campaign.start=[{x=0.9}]")
     with Command("pipeline.sweep", "local", SOLVERS / "moody.toml", "--out", out, *settings, cwd=tmp_path) as sweep:

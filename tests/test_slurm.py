@@ -21,6 +21,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.dragon
+
 
 @pytest.fixture
 def login(slurm, tmp_path):

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.dragon
+
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
