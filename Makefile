@@ -11,7 +11,7 @@ test: .venv/.ready
 	$(BIN)/python -m pytest
 
 test-fast: .venv/.ready
-	$(BIN)/python -m pytest -m "not dragon"
+	$(BIN)/python -m pytest -m "not dragon" --numprocesses=2
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

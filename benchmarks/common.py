@@ -91,7 +91,7 @@ def fill(folder: Folder, candidates: int = 6, reports: int = 0) -> None:
                     if verdict
                     else {"status": "done", "score": -abs(freq - 1)}
                 )
-                cost = {"steps": trace.step, "seconds": trace.step / 50, "core_seconds": trace.step / 50}
+                cost = {"steps": (steps := trace.counter.total), "seconds": steps / 50, "core_seconds": steps / 50}
                 seen = {"reports": trace.reports, "metrics": {"amplitude": 1} | trace.latest()}
                 entries.append(
                     Entry(ended=Experiment(**dict(candidate), **outcome, **cost, **seen, started=candidate.round))

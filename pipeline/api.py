@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.errors import PipelineError
 from pipeline.records.folder import Folder
 from pipeline.report import tables
 from pipeline.report.gather import read_campaigns, summarise
@@ -26,6 +27,7 @@ class Results:
     campaigns: list[dict[str, Any]]
     experiments: list[dict[str, Any]]
     history: list[dict[str, Any]]
+    _with_output: dict[str, str]  # By campaign, its champion if that returned arrays.
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder.path}: {self.answer}>"
@@ -44,23 +46,30 @@ class Results:
         }
 
     def output(self, campaign: str) -> dict[str, NDArray[Any]]:
-        """The arrays that the champion returned."""
-        path = self.folder.named(campaign).output_path
-        if not path.exists():
+        """The arrays that the champion returned, if any. Raises PipelineError if their file is gone."""
+        outputs = self.folder.named(campaign).outputs
+        if (champion := self._with_output.get(campaign)) is None:
             return {}
+        if not (path := outputs.of_champion(champion)).exists():
+            raise PipelineError(
+                f"the output of {champion}, the champion of {campaign}, is missing: there is no {path}. If a later "
+                "run has overtaken it, load the results again. Otherwise `python -m pipeline rerun` makes it anew"
+            )
         with np.load(path) as arrays:
             return dict(arrays)
 
 
 def load_results(out: str | os.PathLike[str]) -> Results:
     """Read an output folder, finished or not. Nothing is written."""
-    folder, samples = Folder(Path(out)), []
+    folder, samples, with_output = Folder(Path(out)), [], {}
     rows: dict[str, list[tables.Row]] = {name: [] for name in tables.TABLES}
     for sample, history, _ in read_campaigns(folder):
         samples.append(sample)
+        if sample.champion and sample.champion.has_output:
+            with_output[sample.campaign.id] = sample.champion.id
         for name, more in tables.rows(sample.campaign, sample.result, history).items():
             rows[name] += more
-    return Results(folder, summarise(samples), **rows)
+    return Results(folder, summarise(samples), **rows, _with_output=with_output)
 
 
 def run_sweep(
@@ -69,6 +78,7 @@ def run_sweep(
     *,
     out: str | os.PathLike[str] | None = None,
     overrides: Sequence[str] = (),
+    retry_failed: bool = False,
     **options: Any,
 ) -> Results:
     """Run or resume a sweep as `python -m pipeline.sweep` does. `options` are site settings, such as `account`.
@@ -81,7 +91,7 @@ def run_sweep(
     grid = load_study(Path(study) if study else None, [overrides] if isinstance(overrides, str) else overrides)
     folder = Folder.for_study(grid.name, out)
     received: list[int] = []
-    workflow.run_sweep(chosen, grid, folder, received)
+    workflow.run_sweep(chosen, grid, folder, received, retry_failed=retry_failed)
     if received:
         signal.raise_signal(received[0])  # It was held back until the jobs were seen to.
     return load_results(folder.path)

@@ -69,6 +69,8 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (sweep, campaign, check):
         sub.add_argument("study", metavar="STUDY", nargs="?", type=Path, help="default: the reference at 4 thresholds")
         sub.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: runs/<study name>)")
+    for sub in (sweep, campaign):
+        sub.add_argument("--retry-failed", action="store_true", help="run the experiments that have failed again")
     sweep.add_argument("--dry-run", action="store_true", help="print the job scripts and their cost; submit nothing")
     sweep.add_argument("--detach", action="store_true", help="keep the driver going in the background")
     campaign.add_argument(
@@ -131,7 +133,8 @@ def _sweep(options: argparse.Namespace) -> int:
 
     def drive(accepted: Callable[[], None]) -> int:
         received: list[int] = []
-        return _exit_code(run_sweep(site, grid, folder, received, accepted), folder, received)
+        campaigns = run_sweep(site, grid, folder, received, accepted, options.retry_failed)
+        return _exit_code(campaigns, folder, received)
 
     return in_background(drive, folder.path / "driver.log") if options.detach else drive(lambda: None)
 
@@ -152,7 +155,8 @@ def _campaign(options: argparse.Namespace) -> int:
     from pipeline.campaign.here import run_here
 
     grid, folder = _load(options)
-    return _exit_code(run_here(grid, folder, options.dragon_options, received), folder, received)
+    campaigns = run_here(grid, folder, options.dragon_options, received, options.retry_failed)
+    return _exit_code(campaigns, folder, received)
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -180,11 +184,14 @@ def _cancel(options: argparse.Namespace) -> int:
 
 
 def _abort(options: argparse.Namespace) -> int:
-    """Stop one live run. The campaign goes on."""
+    """Stop one run that is live or waiting. The campaign goes on."""
     from pipeline.campaign.manual import abort_run
 
     run = abort_run(options.folder, options.campaign, options.experiment)
-    print(f"{run.id} is {run.status.value}, at step {run.steps}")
+    if run is None:
+        print(f"{options.experiment} will be aborted when a job takes up {options.campaign}")
+    else:
+        print(f"{run.id} is {run.status.value}, after {run.steps} steps")
     return 0
 
 

@@ -170,9 +170,9 @@ class Trial:
         def overflows():
             wait_until(lambda: len(self.processes("solver")) >= 8, 20)
             supervisor.suspend()
-            before = set(self.out.glob("campaigns/*/staged/*.npz"))
+            before = set(self.out.glob("campaigns/*/outputs/*.npz"))
             time.sleep(self.rng.uniform(3, 5))
-            after = set(self.out.glob("campaigns/*/staged/*.npz"))
+            after = set(self.out.glob("campaigns/*/outputs/*.npz"))
             supervisor.resume()
             return after - before
 

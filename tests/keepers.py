@@ -44,8 +44,9 @@ def keepers():
                 keeper.connection.settimeout(60)
                 keeper.send({Kind.ORDER: pickle.dumps(order)})
                 while Kind.OUTCOME not in (message := keeper.receive()):
-                    ran.reports += marshal.loads(message[Kind.REPORTS])
-                    on_report(keeper)
+                    if Kind.REPORTS in message:
+                        ran.reports += marshal.loads(message[Kind.REPORTS])
+                        on_report(keeper)
             ran.reports += marshal.loads(message[Kind.REPORTS]) if Kind.REPORTS in message else []
             ran.output, ran.outcome = message.get(Kind.OUTPUT, b""), pickle.loads(message[Kind.OUTCOME])
             return ran

@@ -37,7 +37,7 @@ def sweep_of(out, runs_for, *settings):
                     trace.add(step, {"amplitude": value})
                     if verdict := watch.judge(step, {"amplitude": value}):
                         break
-                known = {"steps": trace.step, "metrics": trace.latest(), "verdict": verdict}
+                known = {"steps": trace.counter.total, "metrics": trace.latest(), "verdict": verdict}
                 traces.append(trace.build(candidate.id))
                 journal.append(Entry(ended=ended(candidate, None if verdict else score, **known)))
     return folder

@@ -27,7 +27,7 @@ def test_each_run_has_a_gpu_to_itself_and_an_abort_frees_its_memory(tmp_path, ou
     campaign = Folder(out).campaigns["main"]
     runs = campaign.history().experiments
     assert {(run.status, run.metrics.get("devices")) for run in runs} == {("done", 1), ("aborted", 1)}
-    assert str(np.load(campaign.output_path)["uuid"]) in [uuid[4:].replace("-", "") for uuid in uuids]
+    assert str(np.load(campaign.path / "champion.npz")["uuid"]) in [uuid[4:].replace("-", "") for uuid in uuids]
 
 
 def test_a_job_whose_mask_hides_every_gpu_is_refused(tmp_path):
@@ -53,5 +53,5 @@ def test_a_solver_may_use_its_gpu_at_import_and_return_arrays_on_it(tmp_path, ou
     run("pipeline.sweep", "local", MOODY, "--out", out, *settings, cwd=tmp_path)
     campaign = Folder(out).campaigns["main"]
     assert [run.score for run in campaign.history().experiments] == [3, 3]
-    stored = np.load(campaign.output_path)["field"]
+    stored = np.load(campaign.path / "champion.npz")["field"]
     assert (stored.dtype, stored.tolist()) == (np.float32, [1, 1, 1])

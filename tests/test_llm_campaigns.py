@@ -99,7 +99,7 @@ def test_dragon_inference_serves_a_jobs_campaigns_on_gpus_that_no_run_sees(tmp_p
     assert [row["proposer"] for row in rows(tmp_path / "experiments.csv")] == ["llm", "bayes", "bayes", "bayes"] * 2
     for each in Folder(tmp_path).campaigns.values():
         assert "judge" in {run.verdict.rule for run in each.history().experiments if run.verdict}
-        assert np.load(each.output_path)["gpus"] == "6"
+        assert np.load(each.path / "champion.npz")["gpus"] == "6"
     assert Folder(tmp_path).jobs()[0].log_path.read_text().count("Pipeline Initialized") == 1
 
 

@@ -13,7 +13,7 @@ from pipeline.cli import main
 from pipeline.experiment.lines import MAX_LINE, Lines
 from pipeline.experiment.numbers import captured, parse
 from pipeline.experiment.observer import Observer
-from pipeline.study.solver import fill
+from pipeline.study.placeholders import fill
 from tests.support import ROOT, study
 
 PATTERNS = [r"step (?P<step>\S+) res (?P<res>\S+)", r"cfl (?P<cfl>\S+)", r"^final (?P<score>\S+)$"]
@@ -139,7 +139,7 @@ def test_a_fatal_line_stops_the_run_at_the_step_before_it():
 def test_only_known_parameters_are_filled_in():
     deck = "dt {dt}; ${dt} $dt { dt } {other} {{dt}} box {box} {on} {name}"
     values = {"dt": 1e-5, "box": [1, 2], "on": True, "name": r"{dt}\1"}
-    assert fill(deck, values) == r"dt 1e-05; ${dt} $dt { dt } {other} {1e-05} box 1 2 true {dt}\1"
+    assert fill(deck, values) == r"dt 1.0e-05; ${dt} $dt { dt } {other} 1.0e-05 box 1 2 true {dt}\1"
 
 
 def test_try_shows_what_is_read_and_where_it_would_stop(tmp_path, capsys):

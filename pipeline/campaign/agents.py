@@ -20,7 +20,8 @@ MIN_CANDIDATES = 4
 
 
 def round_size(study: Study, share: int) -> int:
-    return study.campaign.candidates or max(share, MIN_CANDIDATES)
+    search = study.campaign
+    return search.candidates or max(share, MIN_CANDIDATES, math.ceil(len(search.start) / search.rounds))
 
 
 def _wanted(history: History, size: int, share: int) -> int:

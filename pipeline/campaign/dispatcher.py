@@ -4,6 +4,7 @@ import itertools
 import marshal
 import pickle
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -11,17 +12,20 @@ from pipeline.campaign import task
 from pipeline.campaign.board import Board
 from pipeline.campaign.ledger import Ledger, Slot
 from pipeline.campaign.machine import Machine
-from pipeline.campaign.orders import order_for
+from pipeline.campaign.orders import as_control, order_for
 from pipeline.campaign.recorder import Ended
+from pipeline.campaign.stragglers import Pace
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.experiment.order import Outcome
 from pipeline.experiment.wire import Kind, Message
 from pipeline.llm.judge import Judge
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import OUTSIDE_RULES, Candidate, Experiment, Report, Status, Verdict
-from pipeline.records.job import LiveRun, Running
+from pipeline.records.job import LiveRun
 from pipeline.records.trace import TraceBuilder
 from pipeline.rules import Baselines, Watch
+
+_MANUAL = ("manual", "a person stopped it")
 
 
 @dataclass
@@ -33,6 +37,12 @@ class Request:
     baselines: Baselines
     judge: Judge | None
     deliver: Callable[[Ended], None]
+    pace: Pace
+    is_control: bool = False
+    only_starts: bool = False
+
+    def is_for(self, campaign: str, experiment: str) -> bool:
+        return (self.campaign.id, self.candidate.id) == (campaign, experiment) and not self.is_control
 
 
 @dataclass
@@ -48,6 +58,8 @@ class _Live:
     unswept: int = 0
     flagged: bool = False
     output: bytes | int | None = None
+    started: float = field(default_factory=time.time)
+    quiet_s: int = 0
 
 
 class Dispatcher:
@@ -60,12 +72,26 @@ class Dispatcher:
         self._launcher = launcher
         self._lock = threading.RLock()
         self._live: dict[str, _Live] = {}
+        self._unwanted: set[tuple[str, str]] = set()
         self._serial = itertools.count()
 
-    def submit(self, requests: list[Request]) -> None:
+    def submit(self, requests: list[Request], first: bool = False) -> None:
+        """Queue the runs, behind those that are waiting or `first` of all."""
         with self._lock:
-            self.ledger.backlog.extend((request.campaign.study.experiment, request) for request in requests)
+            for request in requests:
+                if any(request.is_for(*unwanted) for unwanted in self._unwanted):
+                    self._abort_unstarted(request, *_MANUAL)
+                else:
+                    queue = self.ledger.backlog.appendleft if first else self.ledger.backlog.append
+                    queue((request.campaign.study.experiment, request))
             self._start_what_fits()
+
+    def abort_manually(self, unwanted: set[tuple[str, str]]) -> None:
+        """Abort these runs, by campaign and id, now or when they are submitted. They replace those given before."""
+        with self._lock:
+            new, self._unwanted = unwanted - self._unwanted, unwanted
+            for campaign, experiment in new:
+                self.abort(campaign, experiment, *_MANUAL)
 
     def withdraw(self, campaign: Campaign, reason: str) -> int:
         """Forget a campaign's waiting runs and interrupt its live ones. Returns how many were forgotten."""
@@ -77,30 +103,31 @@ class Dispatcher:
 
     def abort(self, campaign: str, experiment: str, rule: str, evidence: str) -> None:
         """Abort a run from outside, whether it is live or waiting."""
-
-        def meant(request: Request) -> bool:
-            return (request.campaign.id, request.candidate.id) == (campaign, experiment)
-
         with self._lock:
             for key, live in self._live.items():
-                if meant(live.request):
-                    self._flag(key, Outcome.aborted(Verdict(rule=rule, step=live.trace.step, evidence=evidence)))
-            for request in self._unqueue(meant):
-                self._deliver("", _Live(request, None), Outcome.aborted(Verdict(rule=rule, step=0, evidence=evidence)))
+                if live.request.is_for(campaign, experiment):
+                    step = live.trace.counter.step
+                    self._flag(key, Outcome.aborted(Verdict(rule=rule, step=step, evidence=evidence)))
+            for request in self._unqueue(lambda request: request.is_for(campaign, experiment)):
+                self._abort_unstarted(request, rule, evidence)
 
-    def snapshot(self) -> Running:
+    def _abort_unstarted(self, request: Request, rule: str, evidence: str) -> None:
+        self._deliver("", _Live(request, None), Outcome.aborted(Verdict(rule=rule, step=0, evidence=evidence)))
+
+    def snapshot(self) -> list[LiveRun]:
         with self._lock:
-            return Running(
-                runs=[
-                    LiveRun(
-                        campaign=live.request.campaign.id,
-                        experiment=live.request.candidate.id,
-                        step=live.trace.step,
-                        metrics=live.trace.latest(),
-                    )
-                    for live in self._live.values()
-                ]
-            )
+            return [
+                LiveRun(
+                    campaign=live.request.campaign.id,
+                    experiment=live.request.candidate.id,
+                    step=live.trace.counter.step,
+                    metrics=live.trace.latest(),
+                    started=live.started,
+                    quiet_s=live.quiet_s,
+                    straggles=live.request.pace.straggles(time.time() - live.started, live.quiet_s),
+                )
+                for live in self._live.values()
+            ]
 
     def listen(self) -> None:
         """Handle the board's messages for ever."""
@@ -123,6 +150,10 @@ class Dispatcher:
                 self._flag(other, Outcome(Status.INTERRUPTED, told.reason))
             live.output = int(message[Kind.STORED]) if Kind.STORED in message else message.get(Kind.OUTPUT)
             self._sweep(key, live)
+        elif Kind.QUIET in message:
+            live.quiet_s = int(message[Kind.QUIET])
+            if reason := live.request.pace.hang(live.trace.reports, live.quiet_s):
+                self._flag(key, Outcome(Status.FAILED, reason))
         if Kind.REPORTS in message:
             self._judge(key, marshal.loads(message[Kind.REPORTS]))
         if live.told and not live.unswept:
@@ -140,6 +171,8 @@ class Dispatcher:
             campaign, candidate = request.campaign, request.candidate
             key = f"{campaign.id}/{candidate.id}/{next(self._serial)}"
             recipe, order = order_for(key, campaign, candidate, request.baselines, slot, self._machines, self._launcher)
+            if request.is_control:
+                order = as_control(order, campaign.control_path(candidate.id), request.only_starts)
             watch = None if order.audited else Watch(campaign.study.abort, request.baselines)  # Its keeper judges it.
             observe = request.judge.observer(candidate.id) if request.judge else None
             self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch, observe)
@@ -184,13 +217,18 @@ class Dispatcher:
         outranked = live.stop and live.stop.verdict and live.stop.verdict.rule in OUTSIDE_RULES and told.verdict
         outcome, candidate = told if outranked else live.stop or told, live.request.candidate
         metrics = live.trace.latest() if outcome.metrics is None else outcome.metrics
+        counter = live.trace.counter
         run = Experiment(
             **dict(candidate),
             status=outcome.status,
             score=outcome.score,
             reason=outcome.reason,
             verdict=outcome.verdict,
-            steps=outcome.verdict.step if outcome.verdict else live.trace.step,
+            steps=counter.total if outcome.steps is None else outcome.steps,
+            last_step=outcome.verdict.step if outcome.verdict else counter.step,
+            stride=counter.stride,
+            idle_rules=told.idle_rules,
+            infeasible=outcome.infeasible,
             reports=live.trace.reports,
             metrics=metrics,
             initial={name: value for name, value in live.trace.initial().items() if name in metrics},
@@ -201,4 +239,4 @@ class Dispatcher:
             seconds=told.seconds,
             core_seconds=told.seconds * live.request.campaign.study.experiment.total_cores,
         )
-        live.request.deliver(Ended(run, live.trace.build(candidate.id), key, live.output))
+        live.request.deliver(Ended(run, live.trace.build(candidate.id), key, live.output, live.request.is_control))

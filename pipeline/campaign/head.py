@@ -16,7 +16,7 @@ from dragon.ai.langgraph import DragonExecutor
 from pipeline.campaign.agents import Thinkers
 from pipeline.campaign.runtime import any_exit_code, host_of, hosts, new_queue, on, processes
 from pipeline.campaign.service import serve_model
-from pipeline.campaign.supervisor import Stopping, Supervisor
+from pipeline.campaign.supervisor import Outage, Stopping, Supervisor
 from pipeline.errors import InputError, PipelineError
 from pipeline.experiment.tree import describe_exit
 from pipeline.llm.needs import service_for
@@ -78,6 +78,8 @@ class Head:
                     await graph.ainvoke({"campaign": name, "share": shares[name]}, {"recursion_limit": sys.maxsize})
                 except Stopping:
                     pass
+                except Outage as error:
+                    self._folder.campaigns[name].give_up(CampaignStatus.INCOMPLETE, str(error))
                 except PipelineError as error:
                     self._folder.campaigns[name].give_up(CampaignStatus.FAILED, str(error))
                 await self._call("release", name)

@@ -14,7 +14,9 @@ from pipeline.report.terminal import show_results
 from pipeline.study.load import Grid
 
 
-def run_here(grid: Grid, folder: Folder, dragon_options: list[str], received: list[int]) -> list[Campaign]:
+def run_here(
+    grid: Grid, folder: Folder, dragon_options: list[str], received: list[int], retry_failed: bool = False
+) -> list[Campaign]:
     """Run the campaigns as one job, until they are over or a signal is `received`, and gather the results."""
     shape = current_shape()
     shape.dragon_options = dragon_options
@@ -22,10 +24,10 @@ def run_here(grid: Grid, folder: Folder, dragon_options: list[str], received: li
     require_environment(
         grid, shape, lambda test: not subprocess.run(["bash", "-c", test], capture_output=True).returncode
     )
-    with driving(folder, grid, len(grid.points), None, received) as campaigns:
+    with driving(folder, grid, len(grid.points), None, received, retry_failed) as campaigns:
         if waiting := [campaign for campaign in campaigns if campaign.unfinished()]:
             job = folder.new_job(waiting, shape)
-            with progress(lambda: waiting) as tick:
+            with progress(lambda: [job], folder) as tick:
                 ending = run_job(job, received, tick)
             for campaign in waiting:
                 if campaign.unfinished() and ending.cause is not Cause.STOPPED and not received:

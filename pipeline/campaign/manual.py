@@ -10,21 +10,24 @@ from pipeline.records.history import History
 TIMEOUT_S = 60
 
 
-def abort_run(folder: Folder, name: str, experiment: str) -> Experiment:
-    """Have the supervisor abort a run that is live or waiting for a slot, and return its record."""
+def abort_run(folder: Folder, name: str, experiment: str) -> Experiment | None:
+    """Ask for a planned run to be aborted. Returns its record, or None if the request waits for a later job."""
     campaign = folder.named(name)
     journal = campaign.journal()
     history = History(campaign.study, journal)
-    jobs = [job for job in folder.open_jobs() if name in job.ticket.campaigns and job.lease.holder()]
-    if not jobs:
-        raise InputError(f"campaign {name} is not running")
     if not (candidate := history.pending.get(experiment)):
-        raise InputError(f"{experiment} is not running in {name}. These are: {', '.join(history.pending) or 'none'}")
-    jobs[-1].request_abort(name, experiment)
+        pending = ", ".join(history.pending) or "none"
+        raise InputError(f"{experiment} is neither running nor waiting in {name}. These are: {pending}")
+    folder.aborts.add(name, experiment)
+    jobs = [job for job in folder.open_jobs() if name in job.ticket.campaigns]
     deadline = time.monotonic() + TIMEOUT_S + campaign.study.experiment.grace_s
     while experiment in history.pending:
-        if time.monotonic() > deadline:
-            raise PipelineError(f"the job has not ended {experiment} yet; the request stands")
+        at_work = any(job.lease.holder() for job in jobs)
         time.sleep(0.1)
         history.update(journal)
+        if experiment in history.pending and not at_work:
+            return None
+        if time.monotonic() > deadline:
+            raise PipelineError(f"the job has not ended {experiment} yet; the request stands")
+    folder.aborts.remove(name, experiment)
     return history.finished([candidate])[0]

@@ -5,6 +5,7 @@ import secrets
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from pipeline.campaign.ledger import Slot
 from pipeline.campaign.machine import Machine
@@ -17,7 +18,8 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate
 from pipeline.rules import Baselines
 from pipeline.study.llm import Llm
-from pipeline.study.solver import Solver, fill
+from pipeline.study.placeholders import fill
+from pipeline.study.solver import Solver
 
 
 def without_service_gpus(machine: Machine, service: Llm) -> Machine:
@@ -66,12 +68,20 @@ def order_for(
         base=campaign.frozen.base,
         params=candidate.params,
         folder=campaign.run_path(candidate.id),
-        staged_path=campaign.staged_path(candidate.id),
+        staged_path=campaign.outputs.path(candidate.id),
         inputs=campaign.inputs,
+        empty_folders=campaign.frozen.sources.empty_folders,
         baselines=baselines,
         launcher=launcher,
         mark=mark,
         audited=random.Random(f"{study.campaign.seed} {candidate.id}").random() < study.abort.audit,
+    )
+
+
+def as_control(order: Order, folder: Path, only_starts: bool) -> Order:
+    """The order for a run that only tests the machine. It leaves the original's folder and output alone."""
+    return replace(
+        order, folder=folder, staged_path=folder / "output.npz", audited=False, until_first_report=only_starts
     )
 
 

@@ -51,7 +51,7 @@ def require_fit(grid: Grid, machines: list[Machine], per_job: int) -> None:
 def programs(grid: Grid, shape: Shape) -> set[str]:
     """The programs and launchers that runs will look for outside their own folder."""
     solvers = [point.study.experiment for point in grid.points]
-    names = {solver.program for solver in solvers if solver.command}
+    names = {shlex.split(command)[0] for solver in solvers for command in solver.commands}
     names |= {shlex.split(solver.launcher or shape.mpi_launcher)[0] for solver in solvers if solver.ranks}
     return {name for name in names if "{" not in name and (name.startswith("/") or "/" not in name)}
 
@@ -64,12 +64,14 @@ def require_environment(grid: Grid, shape: Shape, succeeds: Callable[[str], bool
     for name in sorted(programs(grid, shape)):
         if not succeeds(f"command -v {shlex.quote(name)}"):
             hint = f" To run the one beside the study, write ./{name}" if (grid.base / name).is_file() else ""
-            raise InputError(f"experiment.command: there is no program {name} on the job's PATH.{hint}")
+            in_setup = any(shlex.split(line)[0] == name for p in grid.points for line in p.study.experiment.setup)
+            setting = "setup" if in_setup else "command"
+            raise InputError(f"experiment.{setting}: there is no program {name} on the job's PATH.{hint}")
 
 
 @contextlib.contextmanager
 def driving(
-    folder: Folder, grid: Grid, sharing: int, scheduler: str | None, received: list[int]
+    folder: Folder, grid: Grid, sharing: int, scheduler: str | None, received: list[int], retry_failed: bool
 ) -> Iterator[list[Campaign]]:
     """Become the folder's only driver, and give the grid's campaigns, frozen and cleared for another try.
 
@@ -83,9 +85,32 @@ def driving(
                 _require_over(job)
         campaigns = freeze(folder, grid, sources, sharing)
         folder.cancel_mark.unlink(missing_ok=True)
+        if retry_failed:
+            _require_no_job_on_failures(folder, campaigns)
+        _drop_stale_aborts(folder)
         for campaign in campaigns:
+            if retry_failed:
+                campaign.retry_failed()
             campaign.reopen()
         yield campaigns
+
+
+def _require_no_job_on_failures(folder: Folder, campaigns: list[Campaign]) -> None:
+    ours = {campaign.id: campaign for campaign in campaigns}
+    for job in folder.open_jobs():
+        if not job.ending() and any(
+            ours[name].result().counts["failed"] for name in ours.keys() & job.ticket.campaigns
+        ):
+            raise InputError(
+                f"--retry-failed: job {job.ticket.id or job.name} may still be at work on a campaign with failed runs. "
+                "Run the command without that option until the job has ended, or cancel the sweep first"
+            )
+
+
+def _drop_stale_aborts(folder: Folder) -> None:
+    for name, experiment in folder.aborts.standing():
+        if name not in folder.campaigns or experiment not in folder.campaigns[name].history().pending:
+            folder.aborts.remove(name, experiment)
 
 
 def _require_over(job: Job) -> None:

@@ -1,13 +1,14 @@
 """Putting one campaign's runs on disk, in an order that a crash at any moment cannot spoil."""
 
-import shutil
+import stat
 from dataclasses import dataclass
+from pathlib import Path
 
 from pipeline.campaign.board import Board
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
-from pipeline.records.files import write_atomically
-from pipeline.records.history import Standing
+from pipeline.records.files import remove_tree, write_atomically
+from pipeline.records.history import History, Standing
 from pipeline.records.journal import Entry, Writer
 from pipeline.records.trace import Trace
 from pipeline.rules import Peers
@@ -21,12 +22,13 @@ class Ended:
     trace: Trace
     key: str
     output: bytes | int | None
+    is_control: bool = False
 
 
 class Recorder:
     """The only writer of a campaign's journal in this job."""
 
-    def __init__(self, campaign: Campaign, board: Board) -> None:
+    def __init__(self, campaign: Campaign, history: History, board: Board) -> None:
         self.standing = Standing(campaign.study, campaign.journal())
         self._campaign = campaign
         self._board = board
@@ -34,7 +36,7 @@ class Recorder:
         self._traces = Writer(campaign.traces_path)
         self.peers = Peers(campaign.study.abort)
         traces = campaign.traces() if self.peers.rules else {}
-        for run in campaign.history().experiments if traces else ():
+        for run in history.experiments if traces else ():
             if run.status is Status.DONE and run.id in traces:
                 self.peers.add(run.order, traces[run.id])
 
@@ -44,11 +46,11 @@ class Recorder:
 
     def record(self, batch: list[Ended]) -> None:
         """Store a new best's output, then the traces, and only then the lines that say the runs are over."""
-        contenders = [self.standing.champion, *(ended.run for ended in batch)]
+        leader = self.standing.champion
         for ended in batch:
             if ended.run.status is Status.DONE:
                 self.peers.add(ended.run.order, ended.trace)
-            staged = self._campaign.staged_path(ended.run.id)
+            staged = self._campaign.outputs.path(ended.run.id)
             if not self.standing.beats(ended.run, self.standing.champion):
                 if ended.run.has_output and ended.output is None:
                     staged.unlink(missing_ok=True)
@@ -59,15 +61,25 @@ class Recorder:
             self.standing.add(ended.run)
         self._traces.append(*(ended.trace for ended in batch if ended.run.status is not Status.INTERRUPTED))
         self._journal.append(*(Entry(ended=ended.run) for ended in batch))
+        if self.standing.champion is not leader:
+            self._campaign.outputs.crown(self.standing.champion)
         if self._campaign.study.experiment.keep_runs == "best":
-            for run in contenders:
+            for run in (leader, *(ended.run for ended in batch)):
                 if run and run is not self.standing.champion and run.status is not Status.INTERRUPTED:
-                    self._prune(run)
+                    _prune(self._campaign.run_path(run.id))
 
-    def _prune(self, run: Experiment) -> None:
-        """Remove all that a run left but its output."""
-        for path in self._campaign.run_path(run.id).glob("*"):
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path, ignore_errors=True)
-            elif path.name != "output.log":
-                path.unlink()
+    def record_control(self, ended: Ended) -> None:
+        """Only its cost and its log are kept."""
+        if isinstance(ended.output, int):
+            self._board.free_output(ended.key, ended.output)
+        self._journal.append(Entry(control=ended.run))
+        _prune(self._campaign.control_path(ended.run.id))
+
+
+def _prune(folder: Path) -> None:
+    """Remove all that a run left but its output."""
+    if folder.is_dir():
+        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+    for path in folder.glob("*"):
+        if path.name != "output.log":
+            remove_tree(path)

@@ -16,6 +16,6 @@ def champion_alone(campaign: Campaign) -> Grid:
         "experiment": campaign.study.experiment,
         "parameters": {name: {"value": value} for name, value in champion.params.items()},
         "campaign": {"planner": "random", "candidates": 1, "rounds": 1},
-        "abort": {"allow_nonfinite": campaign.study.abort.allow_nonfinite},
+        "abort": campaign.study.abort.with_rules({}),
     }
     return Grid(f"{campaign.id}-{champion.id}", campaign.frozen.base, [Point({}, Study.model_validate(table))])

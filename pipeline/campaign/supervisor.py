@@ -6,10 +6,10 @@ import queue
 import threading
 import time
 import traceback
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,11 @@ from pipeline.campaign import task
 from pipeline.campaign.board import Address, Board
 from pipeline.campaign.dispatcher import Dispatcher, Request
 from pipeline.campaign.orders import recipe, without_service_gpus
+from pipeline.campaign.outage import Orders, OutageTest
 from pipeline.campaign.recorder import Ended, Recorder
 from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, hosts, new_board_dict, new_queue
 from pipeline.campaign.state import State
+from pipeline.campaign.stragglers import Pace
 from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.errors import PipelineError
 from pipeline.experiment.order import batch_s
@@ -31,7 +33,7 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.files import verify
 from pipeline.records.folder import Folder
-from pipeline.records.job import Job
+from pipeline.records.job import Job, LiveRun, Running
 
 MAX_INTERRUPTIONS = 3
 # In a large job, each node posts progress less often. Keepers apply the rules, so no abort waits for that.
@@ -42,6 +44,10 @@ class Stopping(PipelineError):
     """The job is ending, so this round will not be finished."""
 
 
+class Outage(PipelineError):
+    """The machine cannot run the solver now. The campaign stops, and can be resumed."""
+
+
 @dataclass
 class _Desk:
     """One campaign's business with the supervisor. None in the inbox means that the job is ending."""
@@ -49,9 +55,12 @@ class _Desk:
     campaign: Campaign
     recorder: Recorder
     judge: Judge | None
+    outage_test: OutageTest
+    pace: Pace
+    unrecorded: dict[str, Ended] = field(default_factory=dict)  # Those that the outage test holds back.
     inbox: queue.SimpleQueue[Ended | None] = field(default_factory=queue.SimpleQueue)
     outstanding: int = 0
-    interruptions: Counter[str] = field(default_factory=Counter)
+    interruptions: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # By run, the reasons.
 
 
 def _vital(duty: Callable[[], None]) -> None:
@@ -95,6 +104,7 @@ class Supervisor:
             machines[0] = without_service_gpus(machines[0], service)
         self._bench = Bench(max(campaign.study.llm.concurrency for campaign in campaigns))
         self._dispatcher = Dispatcher(batch, self._board, machines, shape.mpi_launcher)
+        self._dispatcher.abort_manually(self._folder.aborts.standing())
         for duty in (self._dispatcher.listen, self._heed_people, *self._bench.duties):
             threading.Thread(target=_vital, args=(duty,), daemon=True).start()
         capacity, sharing = self._dispatcher.ledger.capacity, self._folder.manifest.sharing
@@ -106,7 +116,7 @@ class Supervisor:
         if not (campaign.study.experiment.function and campaign.study.experiment.preload):
             verify(campaign.frozen.sources.checked, campaign.frozen.base)
         if campaign.id not in self._desks:
-            self._desks[campaign.id] = _Desk(campaign, Recorder(campaign, self._board), self._judge_for(campaign))
+            self._desks[campaign.id] = self._open_desk(campaign)
         desk = self._desks[campaign.id]
         outcomes: list[Experiment] = []
         try:
@@ -120,6 +130,13 @@ class Supervisor:
             raise
         return {"outcomes": outcomes}
 
+    def _open_desk(self, campaign: Campaign) -> _Desk:
+        history, pace = campaign.history(), Pace(campaign.study)
+        for run in history.experiments:
+            pace.add(run)
+        outage_test = OutageTest(campaign.study.abort, history.experiments, history.retried)
+        return _Desk(campaign, Recorder(campaign, history, self._board), self._judge_for(campaign), outage_test, pace)
+
     def release(self, name: str) -> None:
         """Forget a campaign that is over, or that another agent has failed on."""
         if desk := self._desks.pop(name, None):
@@ -129,7 +146,10 @@ class Supervisor:
         if desk.outstanding:
             desk.outstanding -= self._dispatcher.withdraw(desk.campaign, reason)
         while desk.outstanding:
-            self._record(desk)
+            self._record(desk, *self._receive(desk))
+        orders = Orders()
+        desk.outage_test.wind_up(time.time(), orders)
+        self._record(desk, orders, [])
 
     def stop(self, _: Any) -> None:
         """Make every round in progress interrupt its runs, record them and raise Stopping."""
@@ -149,40 +169,84 @@ class Supervisor:
 
     def _heed_people(self) -> None:
         """Take their requests to abort, and show them what is running."""
-        shown = None
+        shown: list[LiveRun] | None = None
         for tick in itertools.count():
             time.sleep(0.25)
-            if tick % 4 == 0 and (running := self._dispatcher.snapshot()) != shown:
-                (shown := running).save(self._job.running_path)
-            for campaign, experiment in self._job.take_abort_requests():
-                self._dispatcher.abort(campaign, experiment, "manual", "a person stopped it")
+            if tick % 4 == 0 and not self._stopping and (runs := self._dispatcher.snapshot()) != shown:
+                named = {(run.campaign, run.experiment) for run in shown or () if run.straggles}
+                for run in runs:
+                    if run.straggles and (run.campaign, run.experiment) not in named:
+                        print(run.as_straggler(), flush=True)
+                Running(runs=(shown := runs), at=time.time()).save(self._job.running_path)
+            self._dispatcher.abort_manually(self._folder.aborts.standing())
 
-    def _submit(self, desk: _Desk, candidates: list[Candidate]) -> None:
+    def _submit(self, desk: _Desk, candidates: list[Candidate], first: bool = False) -> None:
         if self._stopping:
             raise Stopping("the job ended")
         desk.outstanding += len(candidates)
-        baselines = {number: desk.recorder.peers.baselines(number) for number in {c.round for c in candidates}}
-        self._dispatcher.submit(
-            [Request(desk.campaign, c, baselines[c.round], desk.judge, desk.inbox.put) for c in candidates]
-        )
+        baselines = {number: desk.recorder.peers.baselines(number) for number in sorted({c.round for c in candidates})}
+        requests = [
+            Request(desk.campaign, each, baselines[each.round], desk.judge, desk.inbox.put, desk.pace)
+            for each in candidates
+        ]
+        self._dispatcher.submit(requests, first)
 
-    def _record(self, desk: _Desk) -> list[Ended]:
-        """Wait for news, and record all runs that have ended."""
+    def _submit_control(self, desk: _Desk, run: Experiment, only_starts: bool) -> None:
+        desk.outstanding += 1
+        candidate = Candidate(round=run.round, index=run.index, params=run.params, proposer="control")
+        request = Request(
+            desk.campaign, candidate, {}, None, desk.inbox.put, desk.pace, is_control=True, only_starts=only_starts
+        )
+        self._dispatcher.submit([request], first=True)
+
+    def _receive(self, desk: _Desk) -> tuple[Orders, list[Ended]]:
+        """Wait for news. Gives what the outage test makes of the runs that have ended, and the interrupted ones."""
         news = [desk.inbox.get()]
         while not desk.inbox.empty():
             news.append(desk.inbox.get())
-        batch = [ended for ended in news if ended]
-        desk.outstanding -= len(batch)
-        desk.recorder.record(batch)
-        return batch
+        orders, interrupted = Orders(), []
+        desk.outstanding -= sum(map(bool, news))
+        for ended in filter(None, news):
+            if ended.run.status is Status.INTERRUPTED:
+                desk.interruptions[ended.run.id].append(ended.run.reason)
+            if ended.is_control:
+                desk.recorder.record_control(ended)
+                desk.outage_test.control_ended(ended.run, orders)
+            elif ended.run.status is Status.INTERRUPTED:
+                interrupted.append(ended)
+            else:
+                desk.unrecorded[ended.run.id] = ended
+                desk.pace.add(ended.run)
+                desk.outage_test.run_ended(ended.run, orders)
+        return orders, interrupted
+
+    def _record(self, desk: _Desk, orders: Orders, interrupted: list[Ended]) -> None:
+        final = [desk.unrecorded.pop(run.id) for run in orders.final]
+        unblamed = [replace(desk.unrecorded.pop(run.id), run=_unblamed(run)) for run in orders.again]
+        desk.recorder.record([*interrupted, *unblamed, *final])
+        for run in orders.final:
+            if run.verdict and run.verdict.rule == "manual":
+                self._folder.aborts.remove(desk.campaign.id, run.id)
 
     def _collect(self, desk: _Desk) -> list[Experiment]:
-        runs = [ended.run for ended in self._record(desk)]
-        again = [run for run in runs if run.status is Status.INTERRUPTED]
-        for run in again:
-            desk.interruptions[run.id] += 1
-            if desk.interruptions[run.id] >= MAX_INTERRUPTIONS:
-                raise PipelineError(f"{run.id} was interrupted {MAX_INTERRUPTIONS} times: {run.reason}")
-        if again or desk.outstanding:
-            self._submit(desk, [desk.recorder.standing.pending[run.id] for run in again])
-        return [run for run in runs if run.status is not Status.INTERRUPTED]
+        orders, interrupted = self._receive(desk)
+        standing = desk.recorder.standing
+        if not (orders.outage or self._stopping):
+            desk.outage_test.decide(standing.round_size, bool(desk.outstanding or interrupted), orders)
+        self._record(desk, orders, interrupted)
+        if orders.outage:
+            raise Outage(orders.outage)
+        for experiment, reasons in desk.interruptions.items():
+            if len(reasons) >= MAX_INTERRUPTIONS:
+                raise PipelineError(f"{experiment} was interrupted {MAX_INTERRUPTIONS} times: {reasons[-1]}")
+        if interrupted or desk.outstanding or desk.unrecorded or orders.again:
+            self._submit(desk, [standing.pending[ended.run.id] for ended in interrupted])
+            self._submit(desk, [standing.pending[run.id] for run in orders.again], first=True)
+        if orders.control:
+            self._submit_control(desk, orders.control, orders.control_only_starts)
+        return orders.final
+
+
+def _unblamed(run: Experiment) -> Experiment:
+    reason = f"it runs again, in case the machine was at fault: {run.reason}"
+    return run.model_copy(update={"status": Status.INTERRUPTED, "verdict": None, "reason": reason})

@@ -81,10 +81,10 @@ class Child:
         try:
             os.setpgid(0, 0)  # Not a new session: the kernel would give each session an equal share of the CPU.
             tree.signal_on_parent_death(signal.SIGKILL)
-            tree.name_process("solver")
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, signal.SIG_DFL)
+            tree.name_process("solver")
             os.dup2(stdout, 1)
             os.dup2(stderr, 2)
             os.chdir(folder)
@@ -99,6 +99,9 @@ class Child:
     def code(self) -> int | None:
         tree.reap(self._exits)
         return self._exits.get(self._pid)
+
+    def catches_sigterm(self) -> bool:
+        return tree.any_catches(self._pid, signal.SIGTERM)
 
     def ask_to_end(self) -> None:
         if not self._asked and self.code is None:

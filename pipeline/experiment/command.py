@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from pipeline.experiment.order import Order
 from pipeline.experiment.tree import MARK
-from pipeline.records.files import last_lines
-from pipeline.study.solver import fill
+from pipeline.records.files import last_lines, remove_tree
+from pipeline.study.placeholders import fill
 
 TEMPLATE = ".template"
 _DEFAULTS = {
@@ -29,8 +29,10 @@ _DEFAULTS = {
 
 def prepare_folder(order: Order) -> None:
     """Make the run's folder afresh, with its inputs copied in and its templates filled."""
-    shutil.rmtree(order.folder, ignore_errors=True)
+    remove_tree(order.folder)
     order.folder.mkdir(parents=True)
+    for name in order.empty_folders:
+        (order.folder / name).mkdir(parents=True, exist_ok=True)
     # Templates come last, so that one replaces an old copy of the file that it makes.
     for name, source in sorted(order.inputs.items(), key=lambda item: item[0].endswith(TEMPLATE)):
         target = order.folder / name.removesuffix(TEMPLATE)
@@ -49,23 +51,29 @@ def read_template(path: Path) -> str:
     return path.read_bytes().decode(errors="surrogateescape")
 
 
-def arguments(order: Order) -> list[str]:
-    solver = order.study.experiment
-    program = [fill(word, order.params) for word in shlex.split(solver.command or "")]
-    # A terminal makes most programs flush each line. stdbuf does the same behind a pipe, a redirection or a launcher.
-    return [*order.launcher, "stdbuf", "-oL", *program]
+def set_up(order: Order, command: str) -> NoReturn:
+    """Become one of the commands that come before the solver."""
+    _become(_words(command, order), order)
 
 
 def execute(order: Order) -> NoReturn:
     """Become the program."""
     solver = order.study.experiment
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited.
-        signal.signal(number, signal.SIG_DFL)
     if solver.stdin:
         os.dup2(os.open(fill(solver.stdin, order.params), os.O_RDONLY), 0)
-    unbuffered_files = {"GFORTRAN_UNBUFFERED_ALL": "y"} if solver.log else {}
+    # A terminal makes most programs flush each line. stdbuf does the same behind a pipe, a redirection or a launcher.
+    _become([*order.launcher, "stdbuf", "-oL", *_words(solver.command or "", order)], order)
+
+
+def _words(command: str, order: Order) -> list[str]:
+    return [fill(word, order.params) for word in shlex.split(command)]
+
+
+def _become(words: list[str], order: Order) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited.
+        signal.signal(number, signal.SIG_DFL)
+    unbuffered_files = {"GFORTRAN_UNBUFFERED_ALL": "y"} if order.study.experiment.log else {}
     environment = {**_DEFAULTS, **unbuffered_files, **os.environ, "TERM": "dumb", "PWD": os.getcwd(), MARK: order.mark}
-    words = arguments(order)
     try:
         os.execvpe(words[0], words, environment)
     except OSError as error:
@@ -101,6 +109,13 @@ class Tail:
         else:
             return False
         return True
+
+    def skip(self) -> None:
+        """Pass over what the file holds now."""
+        consume, self._consume = self._consume, lambda _: None
+        while self.read():
+            pass
+        self._consume = consume
 
     def last_lines(self) -> str:
         return last_lines(self._path)

@@ -50,10 +50,11 @@ def solve(order: Order, messages_fd: int, output_fd: int) -> None:
             number = float(step)
             if not math.isfinite(number):
                 raise ValueError
+            is_time = isinstance(step, float) or not number.is_integer()
             values = {name: float(value) for name, value in metrics.items()}
         except (TypeError, ValueError, OverflowError):
             raise TypeError(f"expected report(step, name=number, ...), got {step!r:.80} and {metrics!r:.200}") from None
-        _send(messages_fd, (int(number) if number.is_integer() else number, values))
+        _send(messages_fd, (number if is_time else int(number), values))
 
     _call(order.study.experiment.function or "", (dict(order.params), report), order, messages_fd, output_fd)
 

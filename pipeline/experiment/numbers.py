@@ -1,5 +1,6 @@
 """Numbers as solvers print them."""
 
+import functools
 import math
 import re
 
@@ -33,10 +34,33 @@ def captured(match: re.Match[str], name: str) -> float | None:
     line, (start, end) = match.string, match.span(name)
     if end < len(line) and line[end] in _MAY_GO_ON:
         whole = _NUMBER.match(line, end - len(line[start:end].lstrip()))
-        # In fixed-width columns the next digits are another group's.
-        if whole and whole.end() > end and not any(end <= first < whole.end() for first, _ in match.regs[1:]):
+        if whole and whole.end() > end and not _is_another_field(match, name, whole):
             return _value(whole)
     return parse(line[start:end])
+
+
+def _is_another_field(match: re.Match[str], name: str, whole: re.Match[str]) -> bool:
+    """Whether the text by which `whole` is longer than the group belongs to something else."""
+    line, end = match.string, match.end(name)
+    if _MORE_DIGITS.match(line, whole.end()) and line[whole.end()] == ".":
+        return True  # A date or a version.
+    if whole["grouped"] and "," in line[end : whole.end()]:
+        before, after = line[: whole.start()], line[whole.end() :]
+        if match.end() > end or not before.strip() or before[-1] not in " \t=:" or re.match(r",\S", after):
+            return True  # A row of comma-separated values.
+    if _has_fixed_width(match.re, name) or any(end <= first < whole.end() for first, _ in match.regs[1:]):
+        return True
+    if match.end() == end:
+        return False
+    # The pattern went on over that text. A wildcard can do without it, and a part that describes a field cannot.
+    without = match.re.search(line[:end] + line[whole.end() :])
+    return without is None or without.groupdict() != match.groupdict()
+
+
+@functools.cache
+def _has_fixed_width(pattern: re.Pattern[str], name: str) -> bool:
+    """Whether the group is a column such as `.{6}`."""
+    return bool(re.search(rf"\(\?P<{name}>(\.|\\\w|\[[^]]*\])\{{\d+\}}\)", pattern.pattern))
 
 
 def _value(found: re.Match[str]) -> float:

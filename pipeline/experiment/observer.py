@@ -4,7 +4,6 @@ import functools
 import math
 import re
 import signal
-import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -19,6 +18,8 @@ from pipeline.study import usercode
 from pipeline.study.model import Study
 
 RULE_TIMEOUT_S = 60
+# A step that is printed with decimals or in seconds is physical time, also where it is whole.
+_TIME = re.compile(r"\.\d|\ds\b")
 
 
 class RuleError(PipelineError):
@@ -28,7 +29,7 @@ class RuleError(PipelineError):
 class Observer:
     """Passes each report to `sink`, up to and including the one that earns a verdict.
 
-    With `audit`, a rule's verdict goes there instead, and the run is read on.
+    With `audit`, a rule's verdict goes there instead, and the run is read on. `clock` gives the run's age in seconds.
     """
 
     def __init__(
@@ -38,40 +39,63 @@ class Observer:
         baselines: Baselines,
         sink: Callable[[float, dict[str, float]], None],
         audit: Callable[[Verdict], None] | None = None,
+        clock: Callable[[], float] = lambda: 0,
     ) -> None:
         functions = {
             name: functools.partial(_ask, rule.function, base)
             for name, rule in study.abort.all_rules.items()
             if rule.function
         }
-        self.watch = Watch(study.abort, baselines, functions)
+        solver = study.experiment
+        self.watch = Watch(study.abort, baselines, functions, solver.pattern_names - {"score"} if functions else ())
+        self._success = re.compile(solver.success) if solver.success else None  # Until a line has matched it.
         self.verdict: Verdict | None = None
         self.score: float | None = None
         self.unreadable: Counter[str] = Counter()
         self._sink = sink
         self._audit = audit
-        self._patterns = [re.compile(pattern) for pattern in study.experiment.patterns]
-        self._screens = [_screen(pattern) for pattern in (*self._patterns, *self.watch.fatal.values())]
+        self._patterns = [re.compile(pattern) for pattern in solver.patterns]
+        wanted = (*self._patterns, *self.watch.fatal.values(), *filter(None, [self._success]))
+        self._screens = [_screen(pattern) for pattern in wanted]
         self._numbered = any("step" in pattern.groupindex for pattern in self._patterns)
         self._counts: Counter[int] = Counter()
         self._score_is_watched = "score" in study.watched
         self._heard: dict[str | None, float] = {}
-        self._started = time.monotonic()
+        self._clock = clock
+        self._started = 0.0
+
+    def start(self) -> None:
+        """The solver starts now, so its silence counts from here."""
+        self._started = self._clock()
+
+    def finish(self) -> None:
+        """No more of the run is to come."""
+        if self.verdict is None:
+            self._rule(self.watch.end_step())
+
+    @property
+    def lacks_success(self) -> bool:
+        return self._success is not None
 
     def report(self, step: float, metrics: dict[str, float]) -> None:
+        if self.verdict is None and step != self.watch.step:
+            self._rule(self.watch.end_step())
         if self.verdict is None:
+            self._heard[None] = now = self._clock()
             if self.watch.silences:
-                self._heard.update(dict.fromkeys([None, *metrics], time.monotonic()))
+                self._heard.update(dict.fromkeys(metrics, now))
             self._sink(step, metrics)
             self._rule(self.watch.judge(step, metrics))
 
     def text(self, lines: str) -> None:
         """Take in whole lines of output. An empty text still shows that the run is not silent."""
-        self._heard[None] = time.monotonic()
+        self._heard[None] = self._clock()
         if any(screen.search(lines) for screen in self._screens):
             for line in lines.split("\n"):
                 if line and self.verdict is None:
                     self._read(line)
+                    if self._success and self._success.search(line):
+                        self._success = None
                     if self.watch.fatal:
                         self._rule(self.verdict or self.watch.judge_line(line))
 
@@ -83,8 +107,11 @@ class Observer:
         self.verdict = verdict
 
     def listen_for_silence(self) -> None:
-        now = time.monotonic()
-        self.verdict = self.verdict or self.watch.judge_silence(lambda name: now - self._heard.get(name, self._started))
+        self.verdict = self.verdict or self.watch.judge_silence(self.quiet_s)
+
+    def quiet_s(self, metric: str | None = None) -> float:
+        """The time since that metric was reported or, for None, since anything was heard."""
+        return self._clock() - self._heard.get(metric, self._started)
 
     def remark(self) -> str:
         """Which captured texts began like a number and could not be read as one."""
@@ -105,7 +132,7 @@ class Observer:
         if values:
             # A step number that overflows its field does not make the line's metrics wrong.
             if math.isfinite(number := values.pop("step", step)):
-                step = int(number) if number == int(number) else number
+                step = number
             self.report(step, values)
 
     def _values(self, match: re.Match[str]) -> dict[str, float]:
@@ -114,7 +141,8 @@ class Observer:
             if text is None:
                 continue
             if (number := numbers.captured(match, name)) is not None:
-                values[name] = number
+                is_count = name == "step" and number.is_integer() and not _TIME.search(text)
+                values[name] = int(number) if is_count else number
                 continue
             if name == "score":
                 self.score = None  # An earlier score must not pass for the last.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline.records.experiment import Audit, Status, Verdict
+from pipeline.records.experiment import Audit, Idle, Status, Verdict
 from pipeline.rules import Baselines
 from pipeline.study.model import Study
 
@@ -25,10 +25,12 @@ class Order:
     folder: Path
     staged_path: Path
     inputs: dict[str, Path] = field(default_factory=dict)
+    empty_folders: list[str] = field(default_factory=list)
     baselines: Baselines = field(default_factory=dict)
     launcher: list[str] = field(default_factory=list)
     mark: str = ""
     audited: bool = False  # If a rule condemns it, it goes on all the same.
+    until_first_report: bool = False  # It is only to show that a run can start.
 
 
 @dataclass
@@ -41,6 +43,9 @@ class Outcome:
     verdict: Verdict | None = None
     audit: Audit | None = None
     metrics: dict[str, float] | None = None  # At the verdict, if the run went on after it.
+    steps: float | None = None  # The same.
+    idle_rules: dict[str, Idle] = field(default_factory=dict)
+    infeasible: bool = False
     has_output: bool = False
     full_disk: bool = False
     started: float = 0.0

@@ -1,6 +1,5 @@
 """Trying a study's files before anything is submitted."""
 
-import difflib
 import functools
 import json
 import os
@@ -11,46 +10,58 @@ import subprocess
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Callable
-from pathlib import Path, PurePath
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.experiment.command import TEMPLATE, read_template
+from pipeline.experiment.command import TEMPLATE
 from pipeline.experiment.pool import IMPORT_TIMEOUT_S, THREAD_VARIABLES, linked
+from pipeline.experiment.templates import SCRIPTS, Templates
 from pipeline.experiment.tree import describe_exit
 from pipeline.records.campaign import Sources
 from pipeline.records.files import digest
 from pipeline.study.load import Grid
-from pipeline.study.model import Study
-from pipeline.study.solver import PLACEHOLDER, Solver, fill, unquoted
+from pipeline.study.placeholders import PLACEHOLDER, fill
+from pipeline.study.solver import Solver, unquoted
 
 MAX_FILES = 10_000
 # These may differ between a login node and a compute node, and change with the system's updates.
 _SYSTEM = ("/usr/bin/", "/bin/", "/usr/lib", "/usr/sbin/")
-_SCRIPTS = (".py", ".sh", ".jl", ".pl", ".R", ".m")
+# What a rank's shell may do before its solver without doing work twice.
+_SHELL_SETTINGS = ("cd", "source", ".", "export", "module", "ulimit", "set", "unset", "umask")
 
 
 def inspect(grid: Grid) -> list[Sources]:
     """For each campaign, the user's files that it depends on. Raises InputError if one is unusable."""
     hashed, imported = functools.cache(_digest), functools.cache(_imported)
-    found: dict[str, Sources] = {}
+    found: dict[str, tuple[Sources, Templates]] = {}
     sources = []
+    warnings: list[str] = []
     for study in (point.study for point in grid.points):
         solver = study.experiment
         fixed = {name: parameter.value for name, parameter in study.parameters.items() if parameter.fixed}
-        words = [fill(word, fixed) for word in shlex.split(solver.command or "")]
-        paths = [word for index, word in enumerate(words) if not index or word.endswith(_SCRIPTS)]
-        key = repr((solver, paths, list(study.free), study.user_code))
+        paths = [_paths_in(command, fixed) for command in solver.commands]
+        key = repr((solver, paths, study.user_code))
         if key not in found:
-            _require_plain_spaces(solver.command or "")
-            copied = _inputs(solver, paths, grid.base)
-            _require_placeholders(study, copied)
-            checked = _programs(paths)
+            copied, empty = _listed(solver, grid.base)
+            checked = _check_commands(solver, paths, copied, grid.base)
+            copied = dict(sorted(copied.items()))
             for setting, (reference, arguments) in study.user_code.items():
                 checked += imported(setting, reference, arguments, solver.preload, grid.base, tuple(copied.items()))
-            found[key] = _sources(checked, copied, grid.base, hashed)
-        sources.append(found[key])
+            found[key] = _sources(checked, copied, empty, grid.base, hashed), Templates(solver, copied)
+            warnings += _work_per_rank(solver)
+        sources.append(found[key][0])
+        warnings += found[key][1].check(study.parameters)
+    for warning in dict.fromkeys(warnings):
+        print(f"warning: {warning}", file=sys.stderr)
     return sources
+
+
+def _paths_in(command: str, fixed: dict[str, Any]) -> list[str]:
+    """The program, and the scripts among its arguments."""
+    program, *arguments = (fill(word, fixed) for word in shlex.split(command))
+    return [program, *(word for word in arguments if word.endswith(SCRIPTS))]
 
 
 def _digest(path: Path) -> str:
@@ -60,57 +71,102 @@ def _digest(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _sources(checked: list[Path], copied: dict[str, Path], base: Path, hashed: Callable[[Path], str]) -> Sources:
+def _sources(
+    checked: list[Path], copied: dict[str, Path], empty: list[str], base: Path, hashed: Callable[[Path], str]
+) -> Sources:
     # Equal content may be a program in one place and data in another.
     names = {path: hashed(path) + "x" * os.access(path, os.X_OK) for path in copied.values()}
     return Sources(
         checked={os.path.relpath(path, base): hashed(path) for path in checked},
         copied={name: names[path] for name, path in copied.items()},
+        empty_folders=empty,
         origins={content: path for path, content in names.items()},
     )
 
 
-def _inputs(solver: Solver, paths: list[str], base: Path) -> dict[str, Path]:
-    """What is copied into each run's folder, by its name there."""
+def _listed(solver: Solver, base: Path) -> tuple[dict[str, Path], list[str]]:
+    """What is copied into each run's folder, by its name there, and the empty folders among it."""
     copied: dict[str, Path] = {}
+    empty = []
     for entry in solver.files:
         top = Path(os.path.abspath(base / Path(entry).expanduser()))
         if not top.exists():
             raise InputError(f"experiment.files: there is no {top} (paths are relative to the study file)")
         if top in (base, *base.parents):
             raise InputError(f"experiment.files: {entry!r} holds the study and its results; name the files themselves")
-        walked = (Path(home, name) for home, _, names in os.walk(top, followlinks=True) for name in names)
-        for path in walked if top.is_dir() else [top]:
-            if "__pycache__" not in path.parts and copied.setdefault(str(path.relative_to(top.parent)), path) != path:
-                raise InputError(f"experiment.files: two files would both be copied as {path.relative_to(top.parent)}")
-            if len(copied) > MAX_FILES:
+        for path in _leaves(top):
+            name = str(path.relative_to(top.parent))
+            if path.is_dir():
+                empty.append(name)
+            elif copied.setdefault(name, path) != path:
+                raise InputError(f"experiment.files: two files would both be copied as {name}")
+            if len(copied) + len(empty) > MAX_FILES:
                 raise InputError(f"experiment.files: more than the limit of {MAX_FILES:,} files; use absolute paths")
-    program = paths[0] if paths and "/" in paths[0] else None
-    for setting, word in {"command": program, "stdin": solver.stdin}.items():
-        if word and not os.path.isabs(word) and not PLACEHOLDER.search(word):
-            name = os.path.normpath(word)
-            if not (source := copied.get(name + TEMPLATE) or copied.get(name)):
-                if name.startswith("..") or not (base / name).is_file():
-                    raise InputError(f"experiment.{setting}: {word} will not be in the run's folder; add it to files")
-                source = copied[name] = base / name
-            if setting == "command":
-                _require_executable(source)
-    return dict(sorted(copied.items()))
+    return copied, sorted(empty)
 
 
-def _require_plain_spaces(command: str) -> None:
+def _leaves(top: Path) -> Iterator[Path]:
+    """The files and the empty folders from `top` down."""
+    if not top.is_dir():
+        yield top
+    for home, folders, names in os.walk(top, followlinks=True):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        yield from [Path(home, name) for name in names] if names or folders else [Path(home)]
+
+
+def _check_commands(solver: Solver, paths: list[list[str]], copied: dict[str, Path], base: Path) -> list[Path]:
+    """Add what the commands need to `copied`, and give the programs and scripts that they use where they are."""
+    checked = []
+    for index, command in enumerate(solver.commands):
+        setting = "setup" if index < len(solver.setup) else "command"
+        _require_plain_spaces(setting, command)
+        program = paths[index][0]
+        if "/" in program and (source := _take_along(setting, program, copied, base, may_be_made=index > 0)):
+            _require_executable(setting, source)
+        checked += _programs(paths[index])
+    if solver.stdin:
+        _take_along("stdin", solver.stdin, copied, base, may_be_made=bool(solver.setup))
+    return checked
+
+
+def _take_along(setting: str, word: str, copied: dict[str, Path], base: Path, may_be_made: bool) -> Path | None:
+    """The source of a file that a run expects in its folder, unless only the run can tell or make it."""
+    if os.path.isabs(word) or PLACEHOLDER.search(word):
+        return None
+    name = os.path.normpath(word)
+    if source := copied.get(name + TEMPLATE) or copied.get(name):
+        return source
+    if not name.startswith("..") and (base / name).is_file():
+        return copied.setdefault(name, base / name)
+    if not may_be_made:
+        raise InputError(f"experiment.{setting}: {word} will not be in the run's folder; add it to files")
+    return None
+
+
+def _work_per_rank(solver: Solver) -> Iterator[str]:
+    """A warning if the ranks are shells that do more than start the solver."""
+    script = re.fullmatch(r"\S*sh -\w*c (.*)", " ".join(shlex.split(solver.command or "")), re.DOTALL)
+    if not script or (solver.ranks or 1) == 1:
+        return
+    earlier = [part.split()[0] for part in re.split(r"&&|;|\n", unquoted(script[1])) if part.split()][:-1]
+    if work := [word for word in earlier if word not in _SHELL_SETTINGS and "=" not in word]:
+        problem = f"experiment.command: each of the {solver.ranks} ranks will run {work[0]}"
+        yield f"{problem}. To run it once, move it to experiment.setup"
+
+
+def _require_plain_spaces(setting: str, command: str) -> None:
     """Those pasted from a document look the same, but do not separate arguments."""
     if odd := re.search(r"[^\S\x00-\x9f]", unquoted(command)):
-        problem = f"experiment.command = {command!r} has a {unicodedata.name(odd[0])}"
+        problem = f"experiment.{setting} = {command!r} has a {unicodedata.name(odd[0])}"
         raise InputError(f"{problem}. Type a plain space instead, or quote the argument if it is meant")
 
 
-def _require_executable(path: Path) -> None:
+def _require_executable(setting: str, path: Path) -> None:
     if not os.access(path, os.X_OK):
-        raise InputError(f"experiment.command: {path} is not executable; run chmod +x on it")
+        raise InputError(f"experiment.{setting}: {path} is not executable; run chmod +x on it")
     with path.open("rb") as file:
         if (first := file.readline(200)).startswith(b"#!") and first.endswith(b"\r\n"):
-            raise InputError(f"experiment.command: {path} has Windows line endings, so it cannot start; run dos2unix")
+            raise InputError(f"experiment.{setting}: {path} has Windows line endings, so it cannot start; run dos2unix")
 
 
 def _programs(paths: list[str]) -> list[Path]:
@@ -119,23 +175,6 @@ def _programs(paths: list[str]) -> list[Path]:
     ours = Path(sys.executable).resolve()
     real = [Path(word).resolve() for word in found if word and os.path.isabs(word) and os.path.isfile(word)]
     return [path for path in real if not str(path).startswith(_SYSTEM) and path != ours and "shims" not in path.parts]
-
-
-def _require_placeholders(study: Study, copied: dict[str, Path]) -> None:
-    """A parameter that reaches the program nowhere would be searched in vain."""
-    solver = study.experiment
-    if not solver.command:
-        return
-    templates = [read_template(path) for name, path in copied.items() if name.endswith(TEMPLATE)]
-    used = {name for text in (solver.command, solver.stdin or "", *templates) for name in PLACEHOLDER.findall(text)}
-    for name in sorted(study.free.keys() - used):
-        problem = f"parameters.{name} is not used: {{{name}}} is neither in the command nor in a {TEMPLATE} file"
-        if near := difflib.get_close_matches(name, used - study.parameters.keys(), 1, 0.6):
-            raise InputError(f"{problem}. Is {{{near[0]}}} meant to be it?")
-        for path in (path for path in copied.values() if path.stat().st_size < 1 << 20):
-            if name in PLACEHOLDER.findall(read_template(path)) and PurePath(path).suffix not in _SCRIPTS:
-                raise InputError(f"{problem}. To have it filled in {path.name}, rename that {path.name}{TEMPLATE}")
-        print(f"warning: {problem}", file=sys.stderr)
 
 
 def _imported(

@@ -19,15 +19,21 @@ from pipeline.experiment.lines import Lines
 from pipeline.experiment.log import Log
 from pipeline.experiment.observer import Observer
 from pipeline.experiment.order import Order, Outcome, batch_s
+from pipeline.experiment.stopwatch import Stopwatch
 from pipeline.experiment.wire import Channel, Kind, Message
 from pipeline.records.experiment import Audit, Report, Status, Verdict
 from pipeline.records.files import require_room
-from pipeline.study.solver import fill
+from pipeline.records.steps import StepCounter
+from pipeline.study.placeholders import fill
 
 BATCH_VALUES = 4000
 BACKLOG_BYTES = 16 << 20
 MAX_METRICS = 256
-# A scheduler signals all of a job's processes, in no order. When a solver dies of one of these, we wait for ours.
+QUIET_NOTICE_S = 10  # How often the supervisor is told that a run is still silent.
+# The keeper looks at a run when it has grown this much older, within these bounds, to notice a suspension or a handler.
+_LOOK_AFTER_SHARE, _LOOK_AFTER_S = 0.2, (0.02, 1.0)
+# A scheduler signals all of a job's processes, in no order. When a solver may have ended because of one of these, we
+# wait for ours.
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL)
 _SIGNAL_SPREAD_S = 1.0
 
@@ -39,9 +45,12 @@ class Run:
         self._solver = order.study.experiment
         self._channel = channel
         self._resources = resources
+        self._age = Stopwatch()
+        audit = self._condemn if order.audited else None
         self._observer = Observer(
-            order.study, order.base, order.baselines, self._on_report, self._condemn if order.audited else None
+            order.study, order.base, order.baselines, self._on_report, audit, lambda: self._age.seconds
         )
+        self._audited_steps = StepCounter()
         self._condemned: Outcome | None = None
         self._streams = Streams(resources)
         self._streams.selector.register(channel.connection, selectors.EVENT_READ, self._on_request)
@@ -59,12 +68,49 @@ class Run:
         self._returned: dict[str, Any] = {}
         self._batch: list[Report] = []
         self._latest: dict[str, float] = {}
-        self._clock = time.monotonic()
-        self._batch_due = self._clock + batch_s(order.study)
+        self._batch_due = time.monotonic() + batch_s(order.study)
+        self._look_due_s = _LOOK_AFTER_S[0]
+        self._maybe_signalled = False
+        self._told_quiet_s = 0
 
     def execute(self) -> Message:
         """Run it, and give its last message: the outcome, the reports not yet sent, and any bulk output."""
         started, solver = time.time(), self._solver
+        outcome = self._set_up() or self._solve()
+        seconds = self._age.advance()
+        if outcome.status is Status.FAILED or solver.score or solver.log:
+            # A full disk is no fault of the run, and cuts short the files that it is judged by. This interrupts it.
+            require_room(self._order.folder.parent)
+        if self._maybe_signalled and not self._cut_short():
+            time.sleep(_SIGNAL_SPREAD_S)  # If the job is ending, our own signal ends us here.
+        outcome.seconds = seconds
+        if self._condemned and outcome.status is not Status.INTERRUPTED:
+            outcome = self._audited(self._condemned, outcome)
+        outcome.started = started
+        outcome.reason = "\n".join(filter(None, [outcome.reason, self._observer.remark()]))
+        outcome.idle_rules = self._observer.watch.idle_rules()
+        message = {Kind.REPORTS: marshal.dumps(self._batch), Kind.OUTCOME: pickle.dumps(outcome)}
+        if outcome.has_output and (size := os.fstat(self._output).st_size):
+            message[Kind.OUTPUT] = os.pread(self._output, size, 0)
+        if solver.function:
+            with contextlib.suppress(OSError):
+                self._order.folder.rmdir()  # Only if the run left nothing.
+        return message
+
+    def _set_up(self) -> Outcome | None:
+        """Run the commands that come first, and give an outcome if one ends the run. Their output is only logged."""
+        for line in self._solver.setup:
+            sink = self._streams.open(self._log.write)
+            code = self._attend(
+                Child(functools.partial(command.set_up, self._order, line), self._order.folder, sink, sink)
+            )
+            if code != 0:
+                return self._cut_short() or self._failed(f"the setup command {line!r} {tree.describe_exit(code or 0)}")
+        self._maybe_signalled = False  # A signal during the set-up has reached us long before the solver ends.
+        return self._cut_short()
+
+    def _solve(self) -> Outcome:
+        solver = self._solver
         messages = self._streams.open(self._on_messages)
         stdout = self._streams.open(self._text_reader(self._log), terminal=bool(solver.command))
         self._follow_log()
@@ -75,38 +121,26 @@ class Run:
             call(self._order, messages, self._output, *arguments)
 
         body = functools.partial(command.execute, self._order) if solver.command else lambda: in_python(function.solve)
+        self._observer.start()
         code = self._attend(Child(body, self._order.folder, stdout, stderr))
-        if self._spool and code == 0 and not self._cut_short():
+        if not self._stop:
+            self._observer.finish()
+        if self._spool and code == 0 and not self._cut_short() and not self._observer.lacks_success:
             self._send_batch()
             self._spool.seek(0)
             scorer = Child(lambda: in_python(function.score, self._spool), self._order.folder, stderr, stderr)
             self._lines.clear()
             code = self._attend(scorer)
-        seconds = time.monotonic() - self._clock
-        outcome = self._cut_short() or self._conclude(code)
-        outcome.seconds = seconds
-        if outcome.status is Status.FAILED or solver.score or solver.log:
-            # A full disk is no fault of the run, and cuts short the files that it is judged by. This interrupts it.
-            require_room(self._order.folder.parent)
-        if (condemned := self._condemned) and outcome.status is not Status.INTERRUPTED:
-            went_on = {"steps": self._observer.watch.step, "extra_seconds": seconds - condemned.seconds}
-            condemned.audit = (
-                None
-                if self._stop and self._stop.verdict
-                else Audit(status=outcome.status, score=outcome.score, **went_on)
-            )
-            if outcome.has_output:
-                self._order.staged_path.unlink(missing_ok=True)
-            outcome = condemned
-        outcome.started = started
-        outcome.reason = "\n".join(filter(None, [outcome.reason, self._observer.remark()]))
-        message = {Kind.REPORTS: marshal.dumps(self._batch), Kind.OUTCOME: pickle.dumps(outcome)}
-        if outcome.has_output and (size := os.fstat(self._output).st_size):
-            message[Kind.OUTPUT] = os.pread(self._output, size, 0)
-        if solver.function:
-            with contextlib.suppress(OSError):
-                self._order.folder.rmdir()  # Only if the run left nothing.
-        return message
+        return self._cut_short() or self._conclude(code)
+
+    def _audited(self, condemned: Outcome, end: Outcome) -> Outcome:
+        """The verdict's outcome, with how the run went on, unless a judge or a person cut that short."""
+        if not (self._stop and self._stop.verdict):
+            steps, extra_s = self._audited_steps.total, end.seconds - condemned.seconds
+            condemned.audit = Audit(status=end.status, score=end.score, steps=steps, extra_seconds=extra_s)
+        if end.has_output:
+            self._order.staged_path.unlink(missing_ok=True)
+        return condemned
 
     def _text_reader(self, log: Log | None) -> Callable[[bytes], None]:
         self._lines.append(lines := Lines())
@@ -125,8 +159,11 @@ class Run:
         path = self._order.folder / fill(self._solver.log, self._order.params)
         if not self._solver.log_as_terminal:
             self._tail = self._resources.enter_context(contextlib.closing(command.Tail(path, self._text_reader(None))))
+            self._tail.skip()  # What the set-up wrote is not the solver's.
             return
         path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            path.rename(path.with_name(f"{path.name}.copy"))
         self._log_copy = Log(path.with_name(f"{path.name}.copy"))
         path.symlink_to(os.ttyname(self._streams.open(self._text_reader(self._log_copy), terminal=True)))
 
@@ -141,21 +178,26 @@ class Run:
     def _condemn(self, verdict: Verdict) -> None:
         """An audited run is recorded as it was at this moment, so that the campaign's course stays the same."""
         self._condemned = Outcome.aborted(verdict)
-        self._condemned.metrics, self._condemned.seconds = dict(self._latest), time.monotonic() - self._clock
+        self._condemned.metrics, self._condemned.seconds = dict(self._latest), self._age.advance()
+        self._condemned.steps = self._audited_steps.total
 
     def _cut_short(self) -> Outcome | None:
         return self._stop or (Outcome.aborted(verdict) if (verdict := self._observer.verdict) else None)
 
     def _attend(self, child: Child) -> int | None:
         """Watch the child until it ends or must, and read all that it wrote. None if it did not end by itself."""
-        deadline = self._clock + (self._solver.timeout_s or math.inf)
+        limit_s = self._solver.timeout_s or math.inf
         while (code := child.code) is None and not (self._stop or self._observer.verdict):
-            if time.monotonic() >= deadline:
-                self._cut(Outcome(Status.FAILED, f"timed out after {self._solver.timeout_s:g} s"))
-            else:
-                self._wait(deadline)
-                if self._lines:
-                    self._observer.listen_for_silence()
+            if self._age.seconds >= limit_s:
+                self._cut(Outcome(Status.FAILED, f"timed out after {limit_s:g} s"))
+                break
+            if self._age.seconds >= self._look_due_s:
+                self._look_at(child)
+            self._wait(time.monotonic() + min(limit_s, self._look_due_s) - self._age.seconds)
+            if self._lines:
+                self._observer.listen_for_silence()
+        if code and (-code in _ENDING_SIGNALS or code - 128 in _ENDING_SIGNALS):
+            self._maybe_signalled = True
         child.end_tree(self._solver.grace_s, self._wait)
         while self._tail and not self._cut_short() and self._tail.read():
             self._pass_on()
@@ -163,6 +205,16 @@ class Run:
         for lines in self._lines if not self._stop else ():
             self._observer.text(lines.close())
         return code
+
+    def _look_at(self, child: Child) -> None:
+        shortest_s, longest_s = _LOOK_AFTER_S
+        self._look_due_s = self._age.seconds + min(max(_LOOK_AFTER_SHARE * self._age.seconds, shortest_s), longest_s)
+        # A solver that catches SIGTERM may answer it with a partial score and an exit code of 0.
+        self._maybe_signalled = self._maybe_signalled or child.catches_sigterm()
+        quiet_s = int(self._observer.quiet_s() // QUIET_NOTICE_S * QUIET_NOTICE_S) if self._lines else 0
+        if quiet_s != self._told_quiet_s:
+            self._told_quiet_s = quiet_s
+            self._channel.send({Kind.QUIET: b"%d" % quiet_s}, backlog=BACKLOG_BYTES)
 
     def _wait(self, until: float) -> None:
         """Handle what happens next, or by `until`."""
@@ -175,8 +227,10 @@ class Run:
             until = now
         elif self._tail or self._observer.watch.silences:
             # A delay of 1% of the run's age costs little, and spares a shared filesystem.
-            until = min(until, now + min(max((now - self._clock) / 100, 0.01), 0.2))
-        for key, _ in self._streams.selector.select(min(until - now, 60)):
+            until = min(until, now + min(max(self._age.seconds / 100, 0.01), 0.2))
+        ready = self._streams.selector.select(until - now)
+        self._age.advance(max(until - now, 0))
+        for key, _ in ready:
             key.data()
         self._pass_on()
 
@@ -207,6 +261,10 @@ class Run:
             self._cut(Outcome(Status.FAILED, f"reported more than the limit of {MAX_METRICS} different metrics"))
         else:
             self._batch.append((step, metrics))
+        if self._order.audited:
+            self._audited_steps.add(step, metrics)
+        if self._order.until_first_report:
+            self._cut(Outcome(Status.ABORTED, "it started well"))
 
     def _send_batch(self) -> None:
         if self._batch:
@@ -220,14 +278,24 @@ class Run:
         """The outcome of a run that ended by itself."""
         returned, solver = self._returned, self._solver
         if solver.command and not solver.score and code == 0:
-            missing = {"error": "exited with code 0, but no line gave a readable score"}
-            returned = missing if self._observer.score is None else {"score": self._observer.score}
+            returned = {"score": self._observer.score}
         if "interrupted" in returned:
             return Outcome(Status.INTERRUPTED, returned["interrupted"])
-        if "score" in returned and math.isfinite(returned["score"]):
-            return Outcome(Status.DONE, score=returned["score"], has_output=returned.get("has_output", False))
-        if code and (-code in _ENDING_SIGNALS or code - 128 in _ENDING_SIGNALS):
-            time.sleep(_SIGNAL_SPREAD_S)
-        reason = f"the score is {returned['score']}" if "score" in returned else returned.get("error")
-        ending = self._log.last_lines(30) or (self._tail.last_lines() if self._tail else "")
-        return Outcome(Status.FAILED, f"{reason or tree.describe_exit(code or 0)}\n{ending}".rstrip())
+        if "score" not in returned and (code or "error" in returned):
+            return self._failed(returned.get("error") or tree.describe_exit(code or 0))
+        score = returned.get("score")
+        if score is not None and not math.isfinite(score):
+            return self._failed(f"the score is {score}", infeasible=math.isinf(score))
+        if self._observer.lacks_success:
+            return self._failed(f"{tree.describe_exit(code or 0)}, but no line matched success = {solver.success!r}")
+        if score is None:
+            return self._failed(
+                tree.describe_exit(0) + (", but no line gave a readable score" if solver.command else "")
+            )
+        return Outcome(Status.DONE, score=score, has_output=returned.get("has_output", False))
+
+    def _failed(self, reason: str, infeasible: bool = False) -> Outcome:
+        ending = self._log.last_lines(30)
+        if self._tail:
+            ending = f"{ending}\n{self._tail.last_lines()}".strip()
+        return Outcome(Status.FAILED, f"{reason}\n{ending}".rstrip(), infeasible=infeasible)

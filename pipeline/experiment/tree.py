@@ -88,6 +88,22 @@ def _marked_with(mark: str) -> Callable[[int], psutil.Process | None]:
     return find
 
 
+def any_catches(pid: int, number: signal.Signals) -> bool:
+    """Whether that process, or one below it, has a handler for the signal or waits for it."""
+    try:
+        status = dict(line.partition(b":\t")[::2] for line in Path(f"/proc/{pid}/status").read_bytes().splitlines())
+        if status[b"Name"] == b"keeper":
+            return False  # Just forked, and still with our handlers.
+        if (int(status[b"SigCgt"], 16) | int(status[b"SigBlk"], 16)) >> (number - 1) & 1:
+            return True
+        children = [
+            child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+        ]
+    except OSError:
+        return False  # It has ended.
+    return any(any_catches(int(child), number) for child in children)
+
+
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"

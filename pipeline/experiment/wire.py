@@ -20,6 +20,7 @@ class Kind(IntEnum):
     SWEPT = 6  # From a node on which none of a run's processes is left.
     LOST = 7  # Made by the task when the keeper has died. The payload is text.
     STORED = 8  # Made by the task in place of an OUTPUT that it put on the board. The payload is the size.
+    QUIET = 9  # For how many whole seconds the run has been silent.
 
 
 Message = dict[Kind, bytes]

@@ -59,7 +59,7 @@ class Judge:
 
     def observer(self, experiment: str) -> Callable[[float, dict[str, float]], None]:
         """A function to give each of a run's reports. It returns at once."""
-        grey = Watch(self._study.llm.grey_rules(self._study.abort).model_copy(update=self._exemptions))
+        grey = Watch(self._study.llm.grey_rules(self._study.abort))
         recent: deque[Report] = deque(maxlen=SHOWN_REPORTS)
         waiting, questions, reports, due = threading.Event(), 0, 0, 0
 
@@ -74,10 +74,6 @@ class Judge:
                 self._bench.record(lambda: self._pose(experiment, shown, waiting))
 
         return observe
-
-    @property
-    def _exemptions(self) -> dict[str, list[str]]:
-        return {"allow_nonfinite": self._study.abort.allow_nonfinite}
 
     def _pose(self, experiment: str, reports: list[Report], waiting: threading.Event) -> None:
         answer = self._counsel.pose(experiment, self._prompt(reports), Ruling, Ruling.model_json_schema())

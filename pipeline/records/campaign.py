@@ -9,7 +9,8 @@ from pipeline.records.exchanges import Exchange
 from pipeline.records.experiment import Status
 from pipeline.records.files import Record
 from pipeline.records.history import CampaignStatus, History
-from pipeline.records.journal import Entry, Reader
+from pipeline.records.journal import Entry, Reader, Writer
+from pipeline.records.outputs import Outputs
 from pipeline.records.trace import Trace
 from pipeline.study.base import Value
 from pipeline.study.model import Study
@@ -20,6 +21,7 @@ class Sources(Record):
 
     checked: dict[str, str] = {}  # Used where they are. The paths are relative to the study.
     copied: dict[str, str] = {}  # By their name in a run's folder. The copies are in `inputs/`, named by hash.
+    empty_folders: list[str] = []  # Made in a run's folder.
     origins: dict[str, Path] = Field({}, exclude=True)  # Where to copy each hash from.
 
 
@@ -100,8 +102,8 @@ class Campaign:
         return self.path / "result.json"
 
     @property
-    def output_path(self) -> Path:
-        return self.path / "champion.npz"
+    def outputs(self) -> Outputs:
+        return Outputs(self.path)
 
     @property
     def inputs(self) -> dict[str, Path]:
@@ -111,9 +113,8 @@ class Campaign:
     def run_path(self, experiment: str) -> Path:
         return self.path / "runs" / experiment
 
-    def staged_path(self, experiment: str) -> Path:
-        """Where a run's bulk output waits for the analyzer."""
-        return self.path / "staged" / f"{experiment}.npz"
+    def control_path(self, experiment: str) -> Path:
+        return self.path / "controls" / experiment
 
     def journal(self) -> Reader[Entry]:
         return Reader(self.journal_path, Entry)
@@ -149,17 +150,23 @@ class Campaign:
 
     def reopen(self) -> None:
         """Forget why the campaign was given up on, and a result that its journal no longer bears out."""
-        if (stored := self.stored_result()) is None:
-            return
-        history = self.history()
-        if stored.champion and stored.champion.id in history.pending:
-            self.output_path.unlink(missing_ok=True)  # Run again, it may not win.
-        if {stored.status, history.conclusion()[0]} != {CampaignStatus.DONE}:
+        stored = self.stored_result()
+        if stored and {stored.status, self.history().conclusion()[0]} != {CampaignStatus.DONE}:
             self.result_path.unlink()
+
+    def retry_failed(self) -> None:
+        """Put the failed runs back among those that are pending. No job may be at work on the campaign."""
+        history = self.history()
+        failed = {run.id for run in history.experiments if run.status is Status.FAILED}
+        if failed:
+            self.result_path.unlink(missing_ok=True)
+            Writer(self.journal_path).append(Entry(retried=[each for each in history.candidates if each.id in failed]))
 
     def give_up(self, status: CampaignStatus, reason: str) -> None:
         """Record why an unfinished campaign goes no further for now."""
-        result = Result.of(self.history())
+        history = self.history()
+        self.outputs.crown(history.champion)
+        result = Result.of(history)
         if result.status is CampaignStatus.INCOMPLETE:
             result.status, result.reason = status, reason
         result.save(self.result_path)
@@ -169,14 +176,8 @@ class Campaign:
         over = history.conclusion()[0] is not CampaignStatus.INCOMPLETE
         if not (over or partly):
             return False
-        champion = history.champion
-        if champion and not champion.has_output:
-            self.output_path.unlink(missing_ok=True)
-        for path in self.path.glob("staged/*.npz"):
-            if champion and champion.has_output and path.stem == champion.id:
-                path.replace(self.output_path)
-            elif path.stem not in history.pending:
-                path.unlink()
+        self.outputs.crown(history.champion)
+        self.outputs.keep_only(history.champion, history.pending)
         if over:
             Result.of(history).save(self.result_path)
         return over

@@ -20,6 +20,13 @@ class Status(StrEnum):
     INTERRUPTED = "interrupted"  # Our side or the machine stopped it; it runs again.
 
 
+class Idle(StrEnum):
+    """Why a rule could not have fired in a run, whatever the values."""
+
+    WARMUP = "warmup"  # The run never left the rule's warm-up.
+    SHORT = "short"  # It had fewer steps after that than the rule needs.
+
+
 class Verdict(Record):
     """Why a run was aborted, and at which step."""
 
@@ -65,7 +72,11 @@ class Experiment(Candidate):
     reason: str = ""
     verdict: Verdict | None = None
     audit: Audit | None = None
-    steps: int | float = 0
+    steps: int | float = 0  # The work done, as `StepCounter` counts it.
+    last_step: int | float | None = None  # As the solver numbered it. Format 1 has this under `steps`.
+    stride: int | float | None = None
+    idle_rules: dict[str, Idle] = {}
+    infeasible: bool = False  # It failed by giving an infinite score, which is the solver's own answer.
     reports: int = 0
     metrics: dict[str, float] = {}
     initial: dict[str, float] = {}

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import shutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -33,6 +35,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as file:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a folder or a file, if it is there. Only root could empty a read-only folder as it is."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(stat.S_IRWXU)
+    for home, folders, _ in os.walk(path):
+        for folder in (Path(home, name) for name in folders):
+            if not folder.is_symlink():
+                folder.chmod(stat.S_IRWXU)
+    shutil.rmtree(path)
 
 
 def require_room(folder: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipeline.errors import InputError
+from pipeline.records.aborts import AbortRequests
 from pipeline.records.campaign import Campaign, Frozen
 from pipeline.records.files import Record
 from pipeline.records.job import Job, Shape, Ticket
@@ -17,7 +18,7 @@ from pipeline.study.base import unknown
 class Manifest(Record):
     """Every campaign that the folder has held. `sharing` is how many campaigns the first job ran side by side."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     name: str
     sharing: int
     campaigns: list[Frozen]
@@ -32,6 +33,7 @@ class Folder:
         self.path = path.resolve()
         self.manifest_path = self.path / "sweep.json"
         self.cancel_mark = self.path / "cancelled"
+        self.aborts = AbortRequests(self.path / "aborts")
         self.driver = Lease(self.path / "driver")
 
     @cached_property

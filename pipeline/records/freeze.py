@@ -8,13 +8,16 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.records.campaign import Campaign, Frozen, Sources
+from pipeline.records.campaign import Campaign, Frozen, Result, Sources
+from pipeline.records.experiment import Status
 from pipeline.records.files import replacing
 from pipeline.records.folder import Folder, Manifest
-from pipeline.records.history import CampaignStatus
+from pipeline.records.history import CampaignStatus, History
 from pipeline.study.base import shown
 from pipeline.study.llm import CONNECTION
 from pipeline.study.load import Grid, Point, flatten
+
+_RULE_GOAL = re.compile(r"(abort\.rules\..*|llm\.grey_zone)\.goal")
 
 
 def freeze(folder: Folder, grid: Grid, sources: list[Sources], sharing: int) -> list[Campaign]:
@@ -54,18 +57,30 @@ def freeze(folder: Folder, grid: Grid, sources: list[Sources], sharing: int) -> 
         frozen.settings = {key: _setting(frozen, key) for key in swept}
     _copy_inputs(sources, folder)
     for campaign in void:
-        same = campaign.id in current and current[campaign.id].model_dump() == campaign.frozen.model_dump()
-        if not same or campaign.history().conclusion()[0] is CampaignStatus.FAILED:
+        if not (campaign.id in current and _goes_on(campaign, current[campaign.id])):
             _set_aside(campaign, folder)
+    if old and old.format == 1:
+        for campaign in map(folder.campaign, kept.values()):
+            campaign.outputs.upgrade(campaign.history().champion)
     folder.store(Manifest(name=grid.name, sharing=old.sharing if old and kept else sharing, campaigns=campaigns))
     return [folder.campaigns[name] for name in current]
 
 
 def _has_results(campaign: Campaign) -> bool:
-    if (result := campaign.stored_result()) and result.status is CampaignStatus.DONE:
-        return True
-    history = campaign.history()
-    return bool(history.counts) and history.conclusion()[0] is not CampaignStatus.FAILED
+    """Failures alone are none, so the solver may be mended."""
+    result = campaign.stored_result()
+    if not (result and result.status is CampaignStatus.DONE):
+        result = Result.of(campaign.history())
+    return result.status is not CampaignStatus.FAILED and bool(
+        result.counts[Status.DONE] + result.counts[Status.ABORTED]
+    )
+
+
+def _goes_on(campaign: Campaign, new: Frozen) -> bool:
+    """Whether the records of a campaign without results serve the new study as they are."""
+    if _changes(campaign.frozen, new, []):
+        return False
+    return History(new.study, campaign.journal()).conclusion()[0] is not CampaignStatus.FAILED
 
 
 def _set_aside(campaign: Campaign, folder: Folder) -> None:
@@ -78,6 +93,8 @@ def _set_aside(campaign: Campaign, folder: Folder) -> None:
 
 def _flat(frozen: Frozen) -> dict[str, Any]:
     values = {key: value for key, value in flatten(frozen.study.model_dump()) if value is not None}
+    # A rule without a goal takes lower values for better, so to say so changes nothing.
+    values = {key: value for key, value in values.items() if not (_RULE_GOAL.fullmatch(key) and value == "minimize")}
     return {re.sub(r"^(parameters\..*)\.value$", r"\1", key): value for key, value in values.items()}
 
 
@@ -94,6 +111,14 @@ def _setting(frozen: Frozen, key: str) -> Any:
 
 
 def _require_comparable(old: Frozen, new: Frozen, swept: list[str], folder: Folder) -> None:
+    if changes := _changes(old, new, swept):
+        raise InputError(
+            f"{folder.path} holds results that cannot be compared with this study: {'; '.join(changes)}. "
+            "Undo that to resume, or give another --out."
+        )
+
+
+def _changes(old: Frozen, new: Frozen, swept: list[str]) -> list[str]:
     before, after = _flat(old), _flat(new)
     free = [
         *swept,
@@ -109,12 +134,7 @@ def _require_comparable(old: Frozen, new: Frozen, swept: list[str], folder: Fold
     if old.study.experiment.files == new.study.experiment.files:
         changes += [f"the file {name} is new or gone" for name in old.sources.copied.keys() ^ new.sources.copied.keys()]
         changes += _changed_files(old.sources.copied, new.sources.copied)
-    changes += _changed_files(old.sources.checked, new.sources.checked)
-    if changes:
-        raise InputError(
-            f"{folder.path} holds results that cannot be compared with this study: {'; '.join(changes)}. "
-            "Undo that to resume, or give another --out."
-        )
+    return changes + _changed_files(old.sources.checked, new.sources.checked)
 
 
 def _changed_files(old: dict[str, str], new: dict[str, str]) -> list[str]:

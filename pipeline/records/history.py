@@ -6,9 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
-from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.experiment import Candidate, Experiment, Idle, Status
 from pipeline.records.journal import Entry
+from pipeline.records.supervision import Finding, findings
 from pipeline.study.model import NEVER_REPEAT, Study
+
+# The rules are held against this many of a campaign's first runs, so that a long one is not slowed or stopped late.
+RUNS_EXAMINED = 200
 
 
 class CampaignStatus(StrEnum):
@@ -29,6 +33,7 @@ class Standing:
         self.pending: dict[str, Candidate] = {}
         self.champion: Experiment | None = None
         self.counts: Counter[Status] = Counter()
+        self.core_seconds = 0.0
         self._last_size = 0
         self.update(entries)
 
@@ -38,6 +43,19 @@ class Standing:
                 self.plan(entry.planned)
             if entry.ended:
                 self.add(entry.ended)
+            if entry.control:
+                self._pay_for(entry.control)
+            for candidate in entry.retried or ():
+                self._retry(candidate)
+
+    def _pay_for(self, run: Experiment) -> None:
+        self.core_seconds += run.core_seconds
+
+    def _retry(self, candidate: Candidate) -> None:
+        """Take back a failure. The time that it took stays spent."""
+        if candidate.id not in self.pending:
+            self.pending[candidate.id] = candidate
+            self.counts[Status.FAILED] -= 1
 
     def plan(self, candidates: list[Candidate]) -> list[Candidate]:
         """Take in candidates, which come in order of id, and return those that were new."""
@@ -56,6 +74,7 @@ class Standing:
         if run.status is Status.INTERRUPTED or self.pending.pop(run.id, None) is None:
             return False
         self.counts[run.status] += 1
+        self._pay_for(run)
         if self.beats(run, self.champion):
             self.champion = run
         return True
@@ -82,8 +101,9 @@ class History(Standing):
         self.rounds: list[list[Candidate]] = []
         self.candidates: list[Candidate] = []
         self.steps: float = 0
-        self.core_seconds = 0.0
         self.reported: set[str] = set()
+        self.retried: set[str] = set()
+        self._idle: dict[str, Idle] | None = None
         self._finished: dict[str, Experiment] = {}
         self._round_bests: dict[int, Experiment] = {}
         super().__init__(study, entries)
@@ -111,11 +131,23 @@ class History(Standing):
             return False
         self._finished[run.id] = run
         self.steps += run.steps
-        self.core_seconds += run.core_seconds
         self.reported.update(run.metrics)
+        if run.reports or run.status is Status.DONE:
+            before = run.idle_rules if self._idle is None else self._idle
+            self._idle = {
+                name: reason if before[name] is reason else Idle.SHORT
+                for name, reason in run.idle_rules.items()
+                if name in before
+            }
         if self.beats(run, self._round_bests.get(run.round)):
             self._round_bests[run.round] = run
         return True
+
+    def _retry(self, candidate: Candidate) -> None:
+        if run := self._finished.pop(candidate.id, None):
+            super()._retry(candidate)
+            self.steps -= run.steps
+            self.retried.add(run.id)
 
     def finished(self, candidates: Iterable[Candidate]) -> list[Experiment]:
         """The outcomes of those candidates that have one."""
@@ -149,20 +181,29 @@ class History(Standing):
         """Why nothing more is to be planned."""
         if self.rounds and (reason := self._fault()):
             return CampaignStatus.FAILED, reason
-        if self.rounds and (reason := self._goal_met()):
-            return CampaignStatus.DONE, reason
-        return None
+        if not (self.rounds and (reason := self._goal_met())):
+            return None
+        if self.counts[Status.FAILED] == self.planned:
+            first = self.experiments[0]
+            return CampaignStatus.FAILED, f"all {self.planned} runs failed. {first.id}: {first.reason}"
+        return CampaignStatus.DONE, reason
+
+    def findings(self) -> list[Finding]:
+        """What the runs show to be wrong with the rules."""
+        if not self.study.abort.all_rules:
+            return []
+        return list(findings(self.study, self.finished(self.candidates[:RUNS_EXAMINED]), self._idle or {}))
 
     def _fault(self) -> str | None:
         first = self.finished(self.rounds[0])
-        if len(first) == len(self.rounds[0]) and all(run.status is Status.FAILED and not run.reports for run in first):
+        if len(first) == len(self.rounds[0]) and all(map(_never_started, first)):
             return f"every run of round 0 failed before reporting anything. {first[0].id}: {first[0].reason}"
         if self.champion and (missing := self.study.watched - self.reported):
             return (
                 f"[abort] watches {', '.join(map(repr, sorted(missing)))}, which no run reported, so the runs were not "
                 f"supervised. Reported: {', '.join(sorted(self.reported)) or 'nothing'}"
             )
-        return None
+        return next((finding.text for finding in self.findings() if finding.is_fault), None)
 
     def _goal_met(self) -> str | None:
         search, sign = self.study.campaign, self.study.experiment.sign
@@ -190,3 +231,7 @@ class History(Standing):
         if not free or self.planned < size or self.study.campaign.planner not in NEVER_REPEAT:
             return False
         return len({repr(candidate.params) for candidate in self.candidates}) >= size
+
+
+def _never_started(run: Experiment) -> bool:
+    return run.status is Status.FAILED and not run.reports and not run.infeasible

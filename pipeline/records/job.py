@@ -1,13 +1,14 @@
 """One job's folder: what it was asked to do, and how it ended."""
 
-from collections.abc import Iterator
+import time
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
 from pipeline.errors import InputError
-from pipeline.records.files import Record, last_lines, write_atomically
+from pipeline.records.files import Record, last_lines
 from pipeline.records.lease import Lease
 from pipeline.study.solver import MPIRUN
 
@@ -60,12 +61,24 @@ class LiveRun(Record):
     experiment: str
     step: int | float
     metrics: dict[str, float]
+    started: float = 0.0
+    quiet_s: int = 0
+    straggles: bool = False
+
+    def as_straggler(self) -> str:
+        return f"{self.campaign}: straggler: {self.describe_delay(time.time())}"
+
+    def describe_delay(self, now: float) -> str:
+        age, quiet = (timedelta(seconds=round(max(seconds, 0))) for seconds in (now - self.started, self.quiet_s))
+        silence = f", and silent for {quiet}" if self.quiet_s else ""
+        return f"{self.experiment} has been running for {age}{silence}, at step {self.step}"
 
 
 class Running(Record):
-    """What a job is running, about a second ago."""
+    """What a job is running, about a second ago, or was running when it was asked to end."""
 
     runs: list[LiveRun]
+    at: float = 0.0
 
 
 @dataclass
@@ -112,6 +125,9 @@ class Job:
     def save(self) -> None:
         self.ticket.save(self.path / "ticket.json")
 
+    def running(self) -> Running:
+        return Running.read(self.running_path) or Running(runs=[])
+
     def ending(self) -> Ending | None:
         return Ending.read(self.path / "ending.json")
 
@@ -124,15 +140,6 @@ class Job:
     def close(self) -> None:
         self.ticket.closed = True
         self.save()
-
-    def request_abort(self, campaign: str, experiment: str) -> None:
-        write_atomically(self.path / "aborts" / f"{campaign}@{experiment}", "")
-
-    def take_abort_requests(self) -> Iterator[tuple[str, str]]:
-        for path in self.path.glob("aborts/*@*"):
-            campaign, experiment = path.name.split("@")
-            yield campaign, experiment
-            path.unlink()
 
     def request_stop(self, cause: Cause = Cause.STOPPED) -> None:
         """Ask the job to save and end. A file reaches it on any node, and also if it starts later."""

@@ -16,10 +16,12 @@ R = TypeVar("R", bound=Record)
 
 
 class Entry(Record):
-    """A line of a campaign's journal: a round's candidates, or a run that ended."""
+    """A line of a campaign's journal: one of these is set."""
 
     planned: list[Candidate] | None = None
     ended: Experiment | None = None
+    control: Experiment | None = None  # A point that had worked, run again to test the machine. It is no result.
+    retried: list[Candidate] | None = None  # Failed runs that are to run again.
 
 
 class Writer:

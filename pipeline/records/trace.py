@@ -5,11 +5,13 @@ import math
 
 from pipeline.records.experiment import Report
 from pipeline.records.files import Record
+from pipeline.records.steps import StepCounter
 
 MAX_POINTS = 1024
 
-# The report's position among all of the run's reports, its step, and the metric's value.
-_Point = tuple[int, float, float]
+# The report's position among all of the run's reports, its step, the metric's value, the steps counted so far, and
+# whether the metric already had a value at that step.
+_Point = tuple[int, float, float, float, bool]
 
 
 class Series(Record):
@@ -19,6 +21,17 @@ class Series(Record):
     positions: list[int]
     steps: list[int | float]
     values: list[float]
+    work: list[int | float] | None = None  # The steps taken up to each point, unless that is what `steps` says.
+    repeats: list[int] = []  # The positions of the values that were not the first of their step.
+
+    @property
+    def costs(self) -> list[int | float]:
+        return self.work or self.steps
+
+    @property
+    def stretch(self) -> int:
+        """If it was thinned, how many positions at most share the two points that are kept of them."""
+        return 1 << _stretch_bits(self.positions[-1])
 
     @property
     def thinned(self) -> bool:
@@ -41,26 +54,33 @@ class Trace(Record):
                 reports.setdefault(position, (step, {}))[1][name] = value
         return [reports[position] for position in sorted(reports)]
 
+    def costs(self) -> list[float]:
+        """The steps taken up to each of those reports."""
+        costs: dict[int, float] = {}
+        for series in self.metrics.values():
+            costs.update(zip(series.positions, series.costs, strict=True))
+        return [costs[position] for position in sorted(costs)]
+
 
 class TraceBuilder:
     """Collects reports. A long series keeps its ends, and the lowest and highest value of each stretch."""
 
     def __init__(self) -> None:
         self.reports = 0
-        self.step: float = 0
+        self.counter = StepCounter()
         self._points: dict[str, list[_Point]] = {}
         self._dropped: dict[str, int] = {}
 
     def add(self, step: float, metrics: dict[str, float]) -> None:
+        self.counter.add(step, metrics)
         for name, value in metrics.items():
             points = self._points.get(name) or self._points.setdefault(name, [])
-            points.append((self.reports, step, value))
+            points.append((self.reports, step, value, self.counter.counted, bool(points) and points[-1][1] == step))
             if len(points) > MAX_POINTS:
                 kept = _thin(points)
                 self._dropped[name] = self._dropped.get(name, 0) + len(points) - len(kept)
                 points[:] = kept
         self.reports += 1
-        self.step = step
 
     def initial(self) -> dict[str, float]:
         return {name: points[0][2] for name, points in self._points.items()}
@@ -69,17 +89,29 @@ class TraceBuilder:
         return {name: points[-1][2] for name, points in self._points.items()}
 
     def build(self, experiment: str) -> Trace:
-        metrics = {}
+        metrics, inherited, total = {}, self.counter.inherited, self.counter.total
         for name, points in self._points.items():
-            positions, steps, values = map(list, zip(*points, strict=True))
-            count = len(points) + self._dropped.get(name, 0)
-            metrics[name] = Series(count=count, positions=positions, steps=steps, values=values)
+            positions, steps, values, work, repeated = map(list, zip(*points, strict=True))
+            if inherited or self.counter.timed:
+                work = [min(max(counted - inherited, 0), total) for counted in work]
+            metrics[name] = Series(
+                count=len(points) + self._dropped.get(name, 0),
+                positions=positions,
+                steps=steps,
+                values=values,
+                work=None if work == steps else work,
+                repeats=list(itertools.compress(positions, repeated)),
+            )
         return Trace(experiment=experiment, metrics=metrics)
 
 
-def _thin(points: list[_Point]) -> list[_Point]:
+def _stretch_bits(last_position: int) -> int:
     # Widths are powers of two, so a stretch is a union of earlier stretches and its extremes are still here.
-    shift = (points[-1][0] // (MAX_POINTS // 4)).bit_length()
+    return (last_position // (MAX_POINTS // 4)).bit_length()
+
+
+def _thin(points: list[_Point]) -> list[_Point]:
+    shift = _stretch_bits(points[-1][0])
     kept = {points[0], points[-1]}
     for _, group in itertools.groupby(points, lambda point: point[0] >> shift):
         stretch = list(group)

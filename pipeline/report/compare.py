@@ -1,73 +1,44 @@
-"""Comparing a sweep's settings, with seeds as paired repeats, and saying which to use."""
+"""Comparing a sweep's settings: which campaigns may be held against each other, and what follows from that."""
 
 import math
-import statistics
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pipeline.records.campaign import Campaign, Result
-from pipeline.records.experiment import Status
-from pipeline.records.history import CampaignStatus, History
-from pipeline.records.trace import Trace
-from pipeline.report.replay import verdict_on
+from pipeline.errors import PipelineError
+from pipeline.records.files import verify
+from pipeline.records.history import CampaignStatus
+from pipeline.report.answer import MAX_NAMED, in_words, listed
+from pipeline.report.decision import Decision, Kind, Trial, decide
+from pipeline.report.intervals import estimate
+from pipeline.report.sample import MANY_FAILURES, Sample
+from pipeline.report.verdicts import Rejudge, with_baselines
+from pipeline.rules import Baselines
 from pipeline.study.base import shown
 
 SEED = "campaign.seed"
-CONFIDENCE = 0.95
-MAX_NAMED = 3
-
-
-@dataclass
-class Sample:
-    """What the comparison needs of one campaign. `to_target` is by unit of compute, if it got there."""
-
-    campaign: Campaign
-    result: Result
-    champion_trace: Trace | None
-    to_target: dict[str, float] | None
-    audits: Counter[str]
-
-    @classmethod
-    def of(cls, campaign: Campaign, result: Result, history: History, traces: dict[str, Trace]) -> "Sample":
-        runs, sign, target = history.experiments, campaign.study.experiment.sign, campaign.study.campaign.target
-        hits = [
-            run.round
-            for run in runs
-            if run.score is not None and target is not None and sign * run.score >= sign * target
-        ]
-        spent = [run for run in runs if hits and run.round <= hits[0]]
-        to_target = {"steps": sum(run.steps for run in spent), "core_seconds": sum(run.core_seconds for run in spent)}
-        audits = Counter[str]()
-        for audit in filter(None, (run.audit for run in runs)):
-            better = audit.score is not None and (
-                not result.champion or sign * (audit.score - result.champion.score) > 0
-            )
-            audits.update(audited=1, false_aborts=audit.status is Status.DONE, better_than_champion=better)
-        return cls(
-            campaign,
-            result,
-            traces.get(result.champion.id) if result.champion else None,
-            to_target if hits else None,
-            audits,
-        )
-
-    @property
-    def merit(self) -> float:
-        """The champion's score, larger being better."""
-        return self.campaign.study.experiment.sign * self.result.champion.score if self.result.champion else -math.inf
+# The keys of `[experiment]` that change what a score means. So does the value of a fixed parameter.
+PROBLEM_KEYS = ("function", "command", "setup", "goal", "files", "stdin", "log", "patterns", "score")
 
 
 @dataclass
 class _Group:
+    """The campaigns that differ only in their seed."""
+
     settings: dict[str, Any]
+    problem: dict[str, Any]
     samples: list[Sample] = field(default_factory=list)
     done: dict[int, Sample] = field(default_factory=dict)  # By seed.
 
     @property
     def label(self) -> str:
         return label(self.settings)
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        """The settings that say how its problem is searched."""
+        return {key: value for key, value in self.settings.items() if key not in self.problem}
 
 
 def label(settings: dict[str, Any]) -> str:
@@ -77,57 +48,112 @@ def label(settings: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {brief(value)}" for key, value in settings.items() if key != SEED) or "the study"
 
 
-def estimate(values: Sequence[float], confidence: float = CONFIDENCE) -> dict[str, float | None] | None:
-    """The mean, with Student's interval if there are repeats."""
-    if not values:
-        return None
-    mean = statistics.mean(map(float, values))
-    if len(values) == 1:
-        return {"mean": mean, "low": None, "high": None}
-    from scipy.special import stdtrit  # A sweep without repeats need not wait for SciPy.
-
-    error = math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) * (len(values) - 1))
-    half = float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * error
-    return {"mean": mean, "low": mean - half, "high": mean + half}
-
-
 def compare(samples: list[Sample]) -> dict[str, Any]:
     """The answer and its grounds, as `summary.json` has them. Only campaigns that are done enter a mean."""
-    by_label: dict[str, _Group] = {}
-    leaders: dict[int, Sample] = {}
+    groups, unit = _grouped(samples), _unit(samples)
+    problems: dict[str, list[_Group]] = defaultdict(list)
+    for group in groups:
+        problems[label(group.problem)].append(group)
+    left_out = {each.campaign.id: "not done" for each in samples if each.result.status is not CampaignStatus.DONE}
+    decisions, rows = {}, {}
+    for name, rivals in problems.items():
+        by_seed = _by_seed(rivals)
+        for peers in by_seed.values():
+            left_out |= _unfit(peers)
+        trials = {label(group.choice): _trials(group, unit, left_out) for group in rivals}
+        decisions[name] = decision = decide({setting: each for setting, each in trials.items() if each})
+        leaders = {seed: max(peers, key=lambda each: each.merit) for seed, peers in by_seed.items()}
+        for group in rivals:
+            chosen = decision.kind is Kind.RECOMMENDED and decision.choice == label(group.choice)
+            rows[group.label] = {**_describe(group, unit, leaders), "recommended": chosen}
+    chosen_ones = [
+        group.choice if len(problems) > 1 else group.settings for group in groups if rows[group.label]["recommended"]
+    ]
+    unanimous = len(chosen_ones) == len(problems) and all(each == chosen_ones[0] for each in chosen_ones)
+    caveats = _caveats(samples)
+    sentences = [_verdict(decisions, groups, unit), *_omissions(left_out, len(samples)), *caveats[:MAX_NAMED]]
+    return {
+        "answer": " ".join(sentences),
+        "warning": _false_aborts(list(rows.values())),
+        "recommended": chosen_ones[0] if unanimous else None,
+        "decisions": [{"problem": problems[name][0].problem, **asdict(each)} for name, each in decisions.items()],
+        "left_out": left_out,
+        "caveats": caveats,
+        "compute_unit": unit,
+        "groups": [rows[group.label] for group in groups],
+    }
+
+
+def _grouped(samples: list[Sample]) -> list[_Group]:
+    fixed = {name for sample in samples for name, each in sample.campaign.study.parameters.items() if each.fixed}
+    of_problem = {f"experiment.{key}" for key in PROBLEM_KEYS}
+    of_problem |= {f"parameters.{name}{suffix}" for name in fixed for suffix in ("", ".value")}
+    groups: dict[str, _Group] = {}
     for sample in samples:
         settings = {key: value for key, value in sample.campaign.frozen.settings.items() if key != SEED}
-        group = by_label.setdefault(label(settings), _Group(settings))
+        problem = {key: value for key, value in settings.items() if key in of_problem}
+        group = groups.setdefault(label(settings), _Group(settings, problem))
         group.samples.append(sample)
         if sample.result.status is CampaignStatus.DONE:
-            group.done[seed := sample.campaign.study.campaign.seed] = sample
-            leaders[seed] = max(leaders.get(seed, sample), sample, key=lambda each: each.merit)
-    groups = list(by_label.values())
-    # Steps are exact and the same on any machine, but compare only if a step is the same work everywhere.
-    same_work = not any(key.startswith(("experiment.", "parameters.")) for key in groups[0].settings)
-    unit = "steps" if same_work and any(sample.result.steps for sample in samples) else "core_seconds"
-    rows = [_describe(group, unit, leaders) for group in groups]
-    answer, choice = _recommend([group for group in groups if group.done], unit)
-    if left_out := len(samples) - sum(len(group.done) for group in groups):
-        answer += f" Left out as not done: {left_out} of {len(samples)} campaigns."
-    killers = [row for row in rows if row["champions_killed"] or row["audit"].get("better_than_champion")]
-    warning = f"False aborts: {_names([row['label'] for row in killers])} would abort a better run than its champion."
+            group.done[sample.campaign.study.campaign.seed] = sample
+    return list(groups.values())
+
+
+def _unit(samples: list[Sample]) -> str:
+    """Steps are exact and the same on any machine, but compare only if a step is the same work everywhere."""
+    same_solver = not any(key.startswith(("experiment.", "parameters.")) for key in samples[0].campaign.frozen.settings)
+    # Steps that go up by 1 in one run and by 10 in another may be physical time, printed as whole numbers.
+    same_stride = len({stride for sample in samples for stride in sample.strides}) <= 1
+    counted = any(sample.result.steps for sample in samples) and all(sample.steps_follow_work for sample in samples)
+    return "steps" if same_solver and same_stride and counted else "core_seconds"
+
+
+def _by_seed(groups: list[_Group]) -> dict[int, list[Sample]]:
+    by_seed = defaultdict(list)
+    for group in groups:
+        for seed, sample in group.done.items():
+            by_seed[seed].append(sample)
+    return by_seed
+
+
+def _unfit(peers: list[Sample]) -> dict[str, str]:
+    """By id, why some of one seed's campaigns cannot be ranked against the others."""
+    largest = max((sample.budget for sample in peers), key=lambda budget: (budget["rounds"], budget["candidates"]))
+    tallies = {(sample.result.counts["failed"], sample.result.counts["aborted"]) for sample in peers}
+    unfit = {}
+    for sample in peers:
+        counts, swept = sample.result.counts, sample.campaign.frozen.settings
+        differences = [
+            f"{key} = {shown(own)} against {shown(largest[key])}"
+            for key, own in sample.budget.items()
+            if own != largest[key] and f"campaign.{key}" not in swept
+        ]
+        # A run that crashes under a loose threshold is no more lost than one that a tight threshold aborts.
+        excess = max(counts["failed"] - failed - max(aborted - counts["aborted"], 0) for failed, aborted in tallies)
+        if differences:
+            unfit[sample.campaign.id] = f"having had another budget ({', '.join(differences)})"
+        elif excess >= max(MANY_FAILURES * sum(counts.values()), 2):
+            unfit[sample.campaign.id] = "having lost far more runs to failures than the other settings"
+    return unfit
+
+
+def _trials(group: _Group, unit: str, left_out: dict[str, str]) -> dict[int, Trial]:
     return {
-        "answer": answer,
-        "warning": warning if killers else None,
-        "recommended": choice.settings if choice else None,
-        "compute_unit": unit,
-        "groups": rows,
+        seed: Trial(
+            merit=sample.merit if sample.champion else None,
+            cost=getattr(sample.result, unit),
+            failed=sample.result.counts["failed"],
+            full_run=sample.full_run[unit],
+            champion=repr(sample.champion.params) if sample.champion else "",
+        )
+        for seed, sample in group.done.items()
+        if sample.campaign.id not in left_out
     }
 
 
 def _describe(group: _Group, unit: str, leaders: dict[int, Sample]) -> dict[str, Any]:
     results = [sample.result for sample in group.done.values()]
-    killed = 0
-    for seed, sample in group.done.items():
-        leader = leaders[seed]
-        if leader.merit > sample.merit and leader.champion_trace and not leader.champion_trace.thinned:
-            killed += verdict_on(leader.champion_trace, sample.campaign.study.abort) is not None
+    fates = Counter(_fate(leaders[seed], sample) for seed, sample in group.done.items())
     reached = [sample.to_target[unit] for sample in group.done.values() if sample.to_target]
     return {
         "label": group.label,
@@ -141,75 +167,72 @@ def _describe(group: _Group, unit: str, leaders: dict[int, Sample]) -> dict[str,
         "compute_to_target": estimate(reached),
         "aborted": estimate([result.counts["aborted"] for result in results]),
         "failed": estimate([result.counts["failed"] for result in results]),
-        "champions_killed": killed,
+        **{f"champions_{fate}": fates[fate] for fate in ("killed", "kept", "unknown")},
         "audit": dict(sum((sample.audits for sample in group.samples), Counter[str]())),
     }
 
 
-def _names(labels: list[str]) -> str:
-    more = f" and {len(labels) - MAX_NAMED} more" if len(labels) > MAX_NAMED else ""
-    return "; ".join(labels[:MAX_NAMED]) + more
+def _fate(leader: Sample, sample: Sample) -> str:
+    """What the sample's rules would have done to the best champion of the same problem and seed."""
+    run, trace, study = leader.champion, leader.champion_trace, sample.campaign.study
+    if run is None or leader.merit <= sample.merit or study.problem_with(run.params):
+        return "kept"
+    if trace is None:
+        return "unknown"
+    recorded, frozen = leader.campaign.study, sample.campaign.frozen
+    changed = [rule for name, rule in study.abort.rules.items() if rule != recorded.abort.rules.get(name)]
+    baselines: Baselines = {}
+    if any(rule.median for rule in changed):
+        runs = with_baselines(leader.campaign.history(), leader.campaign.traces(), study.abort)
+        baselines = next(found for each, _, found in runs if each.id == run.id)
+    try:
+        if any(rule.function for rule in changed):
+            verify(frozen.sources.checked, frozen.base)
+        (stop,) = Rejudge(recorded.abort, study.abort, frozen.base).stops(run, trace, baselines)
+    except PipelineError:
+        return "unknown"  # The rule's file has changed or gone, or fails on this trace.
+    if stop is not None and stop < math.inf:
+        return "killed"
+    return "unknown" if stop is None or study.llm.judge == "act" else "kept"
 
 
-def _recommend(groups: list[_Group], unit: str) -> tuple[str, _Group | None]:
-    """The cheapest setting that scores as well as the best, if it clearly beats each other one on score or on cost."""
-    if not any(sample.result.champion for group in groups for sample in group.done.values()):
-        return "No finished campaign has a champion, so there is nothing to recommend.", None
-    if len(groups) == 1:
-        return f"Only {groups[0].label} has results; sweep a setting, such as abort.threshold, to compare.", None
-    if len({sample.campaign.study.experiment.goal for group in groups for sample in group.samples}) > 1:
-        return "The campaigns have opposite goals, so the data cannot tell the settings apart.", None
-    seeds = sorted(set.intersection(*(set(group.done) for group in groups)))
-    if not seeds:
-        return "No seed is done for every setting, so the data cannot tell them apart yet.", None
-    worst = min(sample.merit for group in groups for sample in group.done.values() if sample.result.champion)
-
-    def merit(group: _Group) -> list[float]:
-        return [max(group.done[seed].merit, worst) for seed in seeds]
-
-    def missing(group: _Group) -> int:
-        return sum(not group.done[seed].result.champion for seed in seeds)
-
-    def thrift(group: _Group) -> list[float]:
-        return [-getattr(group.done[seed].result, unit) for seed in seeds]
-
-    def clearly_more(measure: Callable[[_Group], list[float]], first: _Group, second: _Group) -> bool:
-        gaps = [a - b for a, b in zip(measure(first), measure(second), strict=True)]
-        interval = estimate(gaps, 1 - (1 - CONFIDENCE) / (len(groups) - 1))
-        return bool(interval and (interval["low"] or 0) > 0)
-
-    leader = max(groups, key=lambda group: (-missing(group), statistics.mean(merit(group))))
-    # "Not clearly worse" is not enough: with few seeds, that would let a cheap setting that loses the champion win.
-    noise = statistics.stdev(merit(leader)) if len(seeds) > 1 else 0
-    equals = [
-        group
-        for group in groups
-        if missing(group) == missing(leader)
-        and statistics.mean(merit(group)) >= statistics.mean(merit(leader)) - noise
-        and not clearly_more(merit, leader, group)
-    ]
-    choice = max(equals, key=lambda group: sum(thrift(group)))
+def _verdict(decisions: dict[str, Decision], groups: list[_Group], unit: str) -> str:
     words = unit.replace("_", "-")
-    if len(seeds) == 1:
-        hint = f"on it, {choice.label} got the best score for the fewest {words}"
-        return f"With one seed the data cannot tell the settings apart; {hint}.", None
-    rivals = [
-        group
-        for group in groups
-        if group is not choice
-        and not (clearly_more(merit, choice, group) or clearly_more(thrift, choice, group))
-        and not missing(group) == len(seeds) > missing(choice)
-    ]
-    if named := _names([group.label for group in rivals]):
-        return (
-            f"The data cannot tell {choice.label} apart from {named}; more seeds may.",
-            None,
-        )
-    dearest = min(equals, key=lambda group: sum(thrift(group)))
-    if dearest is choice:
-        return f"Use {choice.label}: it found the best champions, over {len(seeds)} seeds.", choice
-    saving = 1 - sum(thrift(choice)) / sum(thrift(dearest))
-    return (
-        f"Use {choice.label}: it scores as well as any over {len(seeds)} seeds, "
-        f"for an estimated {saving:.0%} fewer {words} than {dearest.label}."
-    ), choice
+    if len(decisions) == 1:
+        return in_words(next(iter(decisions.values())), words)
+    keys = ", ".join(groups[0].problem)
+    if not groups[0].choice:
+        return f"Each value of {keys} makes a different problem, so their champions are not ranked against each other."
+    each = [f"With {name}: {in_words(decision, words)}" for name, decision in list(decisions.items())[:MAX_NAMED]]
+    more = [f"summary.json has {len(decisions) - MAX_NAMED} more."] if len(decisions) > MAX_NAMED else []
+    return " ".join([f"Settings are compared for each value of {keys}.", *each, *more])
+
+
+def _omissions(left_out: dict[str, str], total: int) -> list[str]:
+    counts = Counter(left_out.values()).most_common(MAX_NAMED)
+    return [f"Left out as {why}: {count} of {total} campaigns." for why, count in counts]
+
+
+def _caveats(samples: Iterable[Sample]) -> list[str]:
+    """One sentence for each kind, about the first campaign that has it."""
+    kinds: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for sample in samples:
+        for caveat in sample.caveats:
+            kind = " ".join(word for word in caveat.split() if not any(map(str.isdigit, word)))
+            kinds[kind].append((sample.campaign.id, caveat))
+    sentences = []
+    for (name, caveat), *others in kinds.values():
+        more = f" (and likewise in {len(others)} more)" if others else ""
+        sentences.append(f"In {name}{more}, {caveat}.")
+    return sentences
+
+
+def _false_aborts(rows: list[dict[str, Any]]) -> str | None:
+    killers = [row["label"] for row in rows if row["champions_killed"] or row["audit"].get("better_than_champion")]
+    unknown = [row["label"] for row in rows if row["champions_unknown"] and row["label"] not in killers]
+    sentences = []
+    if killers:
+        sentences.append(f"False aborts: {listed(killers)} would abort a better run than its champion.")
+    if unknown:
+        sentences.append(f"It is unknown whether {listed(unknown)} would abort a better run than its champion.")
+    return " ".join(sentences) or None

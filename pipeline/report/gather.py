@@ -13,7 +13,8 @@ from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.trace import Trace
 from pipeline.report import page, tables
-from pipeline.report.compare import Sample, compare
+from pipeline.report.compare import compare
+from pipeline.report.sample import Sample
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ function showComparison({ comparison, campaigns }) {
   const { groups, compute_unit: unit } = comparison;
   const keys = Object.keys(groups[0].settings);
   const name = (group) => text(keys.length === 1 ? group.label.slice(keys[0].length + 3) : group.label);
-  const isChosen = (group) => JSON.stringify(group.settings) === JSON.stringify(comparison.recommended);
+  const isChosen = (group) => group.recommended;
   const few = groups.filter((group, index) => isChosen(group) || index % Math.ceil(groups.length / MAX_CURVES) === 0);
   const curves = few.map((group) => {
     const members = campaigns.filter((campaign) => campaign.group === group.label);
@@ -149,7 +149,7 @@ function activateTable(campaigns) {
   const bytes = Uint8Array.from(atob(byId("data").textContent), (character) => character.charCodeAt(0));
   const report = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
   showComparison(report);
-  const best = report.comparison.groups.find((group) => JSON.stringify(group.settings) === JSON.stringify(report.comparison.recommended));
+  const best = report.comparison.groups.find((group) => group.recommended);
   activateTable(report.campaigns)(report.campaigns.findIndex((campaign) => campaign.id === best?.campaigns[0]));
   document.body.dataset.ready = "true";
 })();

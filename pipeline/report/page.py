@@ -16,7 +16,8 @@ from pipeline.records.files import last_lines
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.trace import Series, Trace
-from pipeline.report.compare import Sample, label
+from pipeline.report.compare import label
+from pipeline.report.sample import Sample
 from pipeline.report.tables import strict
 from pipeline.report.terminal import comparison_table, number, plain
 
@@ -27,7 +28,10 @@ MAX_LOG_CHARACTERS = 2_000_000
 
 
 def _short(value: Any) -> Any:
-    return (float(f"{value:.5g}") if math.isfinite(value) else None) if isinstance(value, float) else value
+    if not isinstance(value, float):
+        return value
+    rounded = float(f"{value:.5g}")  # This takes the largest floats to infinity.
+    return rounded if math.isfinite(rounded) else value if math.isfinite(value) else None
 
 
 def _spread(items: list[Any], most: int) -> list[Any]:
@@ -87,7 +91,7 @@ def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: F
             }
             for name in metrics
         },
-        "stops": {run.id: run.steps for run in traced.values()},
+        "stops": {run.id: run.verdict.step if run.verdict else run.steps for run in traced.values()},
         "lost": _explained(lost, sample, MAX_LOG_CHARACTERS // count),
     }
 

@@ -2,15 +2,16 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Group
 from rich.live import Live
 
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Status
+from pipeline.records.folder import Folder
 from pipeline.records.history import Standing
-from pipeline.records.job import LiveRun
+from pipeline.records.job import Job, LiveRun
 from pipeline.report.terminal import console, number, say, table
 
 MAX_ROWS = 16
@@ -30,6 +31,9 @@ class Follower:
         standing = self.standing
         for entry in self._journal:
             standing.update([entry])
+            if control := entry.control:
+                outcome = control.reason.partition("\n")[0] or control.status.value
+                yield f"{self.campaign.id}: {control.id} was run again to test the machine: {outcome}"
             if run := entry.ended:
                 if run.status is not Status.DONE:
                     yield f"{self.campaign.id}: {run.id} {run.status.value}: {run.reason.partition(chr(10))[0]}"
@@ -46,6 +50,10 @@ class Follower:
         return [self.campaign.id, f"{standing.rounds_begun}/{standing.study.campaign.rounds}", self.best, *counts]
 
 
+def live_runs(jobs: list[Job]) -> list[LiveRun]:
+    return [run for job in jobs if job.lease.holder() for run in job.running().runs]
+
+
 def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
     follower = followers[run.campaign]
     watched = follower.campaign.study.watched
@@ -56,12 +64,11 @@ def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
 
 @contextlib.contextmanager
 def progress(
-    running: Callable[[], Iterable[Campaign]],
-    interval_s: float = 0.5,
-    live_runs: Callable[[], list[LiveRun]] | None = None,
+    jobs: Callable[[], list[Job]], folder: Folder, interval_s: float = 0.5, show_runs: bool = False
 ) -> Iterator[Callable[[], None]]:
     """Give a function to call often. It prints news as plain lines and, on a terminal, keeps a table below them."""
     followers: dict[str, Follower] = {}
+    named: set[tuple[str, str, float]] = set()
     due = runs_due = 0.0
 
     def tick() -> None:
@@ -71,11 +78,20 @@ def progress(
         for follower in followers.values():
             for line in follower.news():
                 say(line)
-        followers = {campaign.id: followers.get(campaign.id) or Follower(campaign) for campaign in running()}
-        runs = [_row(run, followers) for run in live_runs() if run.campaign in followers] if live_runs else []
-        if not live.console.is_terminal and runs and start >= runs_due:
+        current = jobs()
+        names = [name for job in current for name in job.ticket.campaigns if name in folder.campaigns]
+        followers = {name: followers.get(name) or Follower(folder.campaigns[name]) for name in names}
+        running = (
+            [run for run in live_runs(current) if run.campaign in followers] if show_runs or start >= runs_due else []
+        )
+        for run in running:
+            if run.straggles and (key := (run.campaign, run.experiment, run.started)) not in named:
+                named.add(key)
+                say(run.as_straggler())
+        runs = [_row(run, followers) for run in running] if show_runs else []
+        if start >= runs_due and (runs or not show_runs):
             runs_due = start + RUNS_INTERVAL_S
-            for row in runs[:MAX_ROWS]:
+            for row in [] if live.console.is_terminal else runs[:MAX_ROWS]:
                 say("{}: {} running, step {}: {}; best so far {}".format(*row))
         if live.console.is_terminal:
             active = sorted(followers.values(), key=lambda follower: not follower.standing.pending)[:MAX_ROWS]

@@ -3,11 +3,10 @@
 import time
 from collections import Counter
 
-from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
-from pipeline.records.job import Job, LiveRun, Running
-from pipeline.report.progress import progress
+from pipeline.records.job import Job
+from pipeline.report.progress import live_runs, progress
 from pipeline.report.terminal import say, show_reasons, show_table
 
 
@@ -27,6 +26,9 @@ def show_status(folder: Folder) -> None:
         rows.append([name, state, job and (job.ticket.id or job.name), rounds, best, *result.counts.values()])
     show_table(["campaign", "status", "job", "round", "best", "done", "aborted", "failed"], rows)
     show_reasons(results)
+    for run in live_runs([job for job in jobs if activity[job.name] == "running"]):
+        if run.straggles:
+            say(run.as_straggler())
     say("\n" + ", ".join(f"{count} {state}" for state, count in states.items()) + ".")
     if holder := folder.driver.holder():
         say(f"The driver is alive ({holder}).")
@@ -42,19 +44,11 @@ def watch_status(folder: Folder) -> None:
     show_status(folder)
     jobs = folder.open_jobs()
 
-    def running() -> list[Campaign]:
-        return [folder.campaigns[name] for job in jobs for name in job.ticket.campaigns if name in folder.campaigns]
-
-    def live_runs() -> list[LiveRun]:
-        return [
-            run for job in jobs if job.lease.holder() and (now := Running.read(job.running_path)) for run in now.runs
-        ]
-
     def at_work() -> bool:
         return bool(folder.driver.holder()) or any(_activity(job) != "waiting" for job in jobs)
 
     if at_work():
-        with progress(running, 0.5, live_runs) as tick:
+        with progress(lambda: jobs, folder, show_runs=True) as tick:
             while at_work():
                 time.sleep(0.5)
                 jobs = folder.open_jobs()

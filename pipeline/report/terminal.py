@@ -76,6 +76,7 @@ def comparison_table(comparison: dict[str, Any]) -> tuple[list[str], list[list[A
             "aborted": interval(group["aborted"]),
             "failed": interval(group["failed"]) if group["failed"] and group["failed"]["mean"] else 0,
             "champions killed": group["champions_killed"],
+            "unknown if killed": group["champions_unknown"],
             "false aborts": audit and f"{audit.get('false_aborts', 0)} of {audit['audited']} audited",
         }
         rows.append(row)
@@ -103,6 +104,9 @@ def show_results(gathered: "Gathered") -> None:
         if len(gathered.comparison["groups"]) < len(results):
             show_table(*comparison_table(gathered.comparison))
         say("\n".join(filter(None, [gathered.comparison["answer"], gathered.comparison["warning"]])))
+    else:
+        for caveat in gathered.comparison["caveats"]:
+            say(f"\n{caveat}")
 
 
 def show_reasons(results: Mapping[str, Result]) -> None:

@@ -4,12 +4,17 @@ import bisect
 import math
 from abc import ABC, abstractmethod
 
+from pipeline.records.steps import Place
 from pipeline.rules.medians import Baseline
 from pipeline.study.abort import Rule
 
 
 class Check(ABC):
     patience = 1
+    steps_to_compare = 0  # The steps that it must see before one can break it.
+    restarts_with_stage = False
+    # The first and second value of a step may be different things, such as the residuals of two solves.
+    separates_values = False
 
     def __init__(self, rule: Rule, baseline: Baseline) -> None:
         self.rule = rule
@@ -17,12 +22,12 @@ class Check(ABC):
         self.sign = 1 if rule.goal == "maximize" else -1
 
     @abstractmethod
-    def evidence(self, step: float, value: float) -> str | None:
+    def evidence(self, place: Place, value: float) -> str | None:
         """What is wrong at this report; "" if nothing is; None if it tells nothing, so that patience stays as it is."""
 
 
 class Bounds(Check):
-    def evidence(self, step: float, value: float) -> str | None:
+    def evidence(self, place: Place, value: float) -> str | None:
         rule = self.rule
         if rule.above is not None and value > rule.above:
             return f"is above {rule.above:g}"
@@ -30,9 +35,11 @@ class Bounds(Check):
 
 
 class Drift(Check):
+    steps_to_compare = 1
+    restarts_with_stage = separates_values = True
     _start: float | None = None
 
-    def evidence(self, step: float, value: float) -> str | None:
+    def evidence(self, place: Place, value: float) -> str | None:
         if self._start is None:
             self._start = value
         limit = (self.rule.drift or 0) * (1 if self.rule.absolute else abs(self._start) or 1)
@@ -40,22 +47,30 @@ class Drift(Check):
 
 
 class Stall(Check):
+    steps_to_compare = 1
+    restarts_with_stage = True
     _best: tuple[float, float] | None = None
 
-    def evidence(self, step: float, value: float) -> str | None:
-        since, best = self._best = self._best or (step, value)
+    def evidence(self, place: Place, value: float) -> str | None:
+        since, best = self._best = self._best or (place.step, value)
         if self.sign * (value - best) > self.rule.min_change * (1 if self.rule.absolute else abs(best)):
-            self._best = (step, value)
+            self._best = (place.step, value)
             return ""
+        # A later value of this step may yet improve on the best.
+        step = place.previous_step if place.more_expected else place.step
         return f"has not improved on {best:.6g} since step {since}" if step - since >= (self.rule.stall or 0) else ""
 
 
 class Median(Check):
-    def evidence(self, step: float, value: float) -> str | None:
-        steps, medians = self.baseline
-        if not steps or not steps[0] <= step <= steps[-1]:
+    """Compares the first value of each step with those of the same step and stage."""
+
+    def evidence(self, place: Place, value: float) -> str | None:
+        if place.index:
+            return None
+        steps, medians = self.baseline.get(place.stage, ([], []))
+        if not steps or not steps[0] <= place.step <= steps[-1]:
             return ""
-        median = medians[bisect.bisect_right(steps, step) - 1]
+        median = medians[bisect.bisect_right(steps, place.step) - 1]
         return f"is worse than the median of finished runs, {median:.6g}" if self.sign * (value - median) < 0 else ""
 
 
@@ -68,6 +83,8 @@ class Growth(Check):
     """
 
     patience = 3
+    steps_to_compare = 2
+    restarts_with_stage = separates_values = True
     STEADY = 0.9
     RESOLUTION = 16  # Highs kept per factor of `growth`.
     CLIMB_ENDS_AFTER = 25  # Reports without a new high.
@@ -79,10 +96,10 @@ class Growth(Check):
         self._peak = -math.inf
         self._since_peak = 0
 
-    def evidence(self, step: float, value: float) -> str | None:
+    def evidence(self, place: Place, value: float) -> str | None:
         if not value:
             return None
-        size, highs = math.log(abs(value)), self._highs
+        step, size, highs = place.step, math.log(abs(value)), self._highs
         self._since_peak = 0 if size > self._peak else self._since_peak + 1
         self._peak = max(self._peak, size)
         if not highs or self._since_peak > self.CLIMB_ENDS_AFTER or (len(highs) == 1 and size <= highs[0][0]):

@@ -1,15 +1,20 @@
 """What the median rule compares a run with: finished runs of earlier rounds, step by step."""
 
 import bisect
+import math
 import statistics
+from collections import defaultdict
 
-from pipeline.records.trace import MAX_POINTS, Trace
-from pipeline.study.abort import Abort
+from pipeline.records.steps import Place
+from pipeline.records.trace import MAX_POINTS, Series, Trace
+from pipeline.study.abort import MAX_PEERS, Abort
 
-MAX_PEERS = 100
+# In a thinned trace, shorter stages than this allows cannot be told apart.
+MAX_THINNED_STAGES = 64
 
-# Steps in order, and the median at each.
-Baseline = tuple[list[float], list[float]]
+# By stage, the steps in order and the median at each.
+Baseline = dict[int, tuple[list[float], list[float]]]
+_Curve = list[tuple[float, float]]
 Baselines = dict[str, Baseline]
 
 
@@ -34,10 +39,31 @@ class Peers:
 
 
 def _baseline(traces: list[Trace], metric: str, least: int) -> Baseline:
-    curves = [sorted(zip(s.steps, s.values, strict=True)) for trace in traces if (s := trace.metrics.get(metric))]
+    by_stage: dict[int, list[_Curve]] = defaultdict(list)
+    for series in filter(None, (trace.metrics.get(metric) for trace in traces)):
+        for stage, curve in _curves(series).items():
+            by_stage[stage].append(curve)
+    points = max(MAX_POINTS // max(len(by_stage), 1), 1)
+    return {stage: _medians(curves, least, points) for stage, curves in by_stage.items() if len(curves) >= least}
+
+
+def _curves(series: Series) -> dict[int, _Curve]:
+    """By stage, each step's first value, in order of step."""
+    place, repeats = Place(), set(series.repeats)
+    stages: dict[int, dict[float, float]] = defaultdict(dict)
+    for position, step, value in zip(series.positions, series.steps, series.values, strict=True):
+        place.move_to(step)
+        if position not in repeats and not math.isnan(value):
+            stages[place.stage].setdefault(step, value)
+    if series.thinned and place.stage >= MAX_THINNED_STAGES:
+        return {}
+    return {stage: sorted(values.items()) for stage, values in stages.items()}
+
+
+def _medians(curves: list[_Curve], least: int, points: int) -> tuple[list[float], list[float]]:
     grid = sorted({step for curve in curves for step, _ in curve})
     steps, medians = [], []
-    for step in grid[:: len(grid) // MAX_POINTS + 1]:
+    for step in grid[:: len(grid) // points + 1]:
         reached = (curve for curve in curves if curve[0][0] <= step <= curve[-1][0])
         values = [curve[bisect.bisect_right(curve, step, key=lambda point: point[0]) - 1][1] for curve in reached]
         if len(values) >= least:

@@ -2,58 +2,78 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 
-from pipeline.records.experiment import Verdict
-from pipeline.rules.checks import CHECKS, Check
+from pipeline.records.experiment import Idle, Verdict
+from pipeline.rules.checks import CHECKS
+from pipeline.rules.functions import FunctionRules, Functions
 from pipeline.rules.medians import Baselines
+from pipeline.rules.metric import MetricRule
+from pipeline.rules.patience import Patience
 from pipeline.study.abort import Abort, Rule
-
-RECENT_REPORTS = 1000
 
 
 class Watch:
     """Judges one run's reports and lines, in order. But for silence, the verdict depends on them alone.
 
     `functions` has the user's own rules by name. Without it they are left out, as they must be in Dragon's processes.
+    `expected` are the metrics for which they wait in the first step.
     """
 
     def __init__(
-        self, abort: Abort, baselines: Baselines | None = None, functions: Mapping[str, Callable[..., Any]] = {}
+        self,
+        abort: Abort,
+        baselines: Baselines | None = None,
+        functions: Functions | None = None,
+        expected: Iterable[str] = (),
     ) -> None:
         self.step: float = 0
+        self._furthest_step: float = 0
         self._rules = rules = abort.all_rules
         self._exempt = set(abort.allow_nonfinite)
-        self._checks: list[tuple[str, str, float, Check]] = [
-            (name, rule.metric, rule.warmup, CHECKS[rule.kind](rule, (baselines or {}).get(name, ([], []))))
+        self._nonfinite = defaultdict[str, Patience](lambda: Patience(abort.nonfinite_patience))
+        self._on_metrics = {
+            name: (rule.metric, MetricRule(rule, (baselines or {}).get(name, {})))
             for name, rule in rules.items()
             if rule.metric and rule.kind in CHECKS
-        ]
-        self._functions = functions
+        }
+        self._functions = FunctionRules(rules, functions, expected) if functions else None
         self.fatal = {name: re.compile(rule.text) for name, rule in rules.items() if rule.text}
         self.silences = {name: rule for name, rule in rules.items() if rule.silence_s}
-        self._strikes: Counter[str] = Counter()
-        self._recent: list[dict[str, float]] = []
+        self._fatal_lines: Counter[str] = Counter()
+        self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
+        if self._functions and step != self.step and (verdict := self.end_step()):
+            return verdict
         self.step = step
+        if step > self._furthest_step:
+            self._furthest_step = step
         for metric, value in metrics.items():
-            if not math.isfinite(value) and metric not in self._exempt:
-                return Verdict(rule="nonfinite", step=step, metric=metric, value=value, evidence=f"{metric} is {value}")
-        for name, metric, warmup, check in self._checks:
-            if step > warmup and metric in metrics and (value := metrics[metric]) == value:
-                evidence = check.evidence(step, value)
-                if evidence is not None and self._patience_lost(name, bool(evidence), check.patience):
-                    evidence = f"{metric} = {value:.6g} {evidence}"
-                    return Verdict(rule=name, step=step, metric=metric, value=value, evidence=evidence)
-        return self._ask_functions(step, metrics) if self._functions else None
+            if (metric in self._nonfinite or not math.isfinite(value)) and (verdict := self._lasts(metric, value)):
+                return verdict
+        if self._relented:
+            return None
+        for name, (metric, rule) in self._on_metrics.items():
+            value = metrics.get(metric, math.nan)
+            # A value that is not finite is left to `nonfinite_patience`. An infinity that is allowed is a number.
+            is_number = math.isfinite(value) or (metric in self._exempt and not math.isnan(value))
+            if is_number and (evidence := rule.judge(step, value)):
+                evidence = f"{metric} = {value:.6g} {evidence}"
+                return Verdict(rule=name, step=step, metric=metric, value=value, evidence=evidence)
+        return self._functions.add(step, metrics) if self._functions else None
+
+    def end_step(self) -> Verdict | None:
+        """The verdict on the latest step, if a rule function was still waiting for more of it."""
+        return self._functions.end_step() if self._functions and not self._relented else None
 
     def judge_line(self, line: str) -> Verdict | None:
         for name, pattern in self.fatal.items():
-            if self._awake(self._rules[name]) and pattern.search(line) and self._patience_lost(name, True):
-                return Verdict(rule=name, step=self.step, evidence=f"printed {line.strip()[:200]!r}")
+            if self._awake(rule := self._rules[name]) and pattern.search(line):
+                self._fatal_lines[name] += 1
+                if self._fatal_lines[name] >= (rule.patience or 1):
+                    return Verdict(rule=name, step=self.step, evidence=f"printed {line.strip()[:200]!r}")
         return None
 
     def judge_silence(self, quiet_s: Callable[[str | None], float]) -> Verdict | None:
@@ -67,23 +87,32 @@ class Watch:
 
     def relent(self) -> None:
         """From now on, only a value that is not finite or silence stops the run."""
-        self._checks, self._functions, self.fatal = [], {}, {}
+        self._relented, self.fatal = True, {}
+
+    def idle_rules(self) -> dict[str, Idle]:
+        """The rules that could not have fired so far, whatever the values. An infinite threshold is not meant to."""
+        found = {name: self._idle(name, rule) for name, rule in self._rules.items() if not rule.is_off}
+        return {name: reason for name, reason in found.items() if reason}
+
+    def _idle(self, name: str, rule: Rule) -> Idle | None:
+        if name in self._on_metrics:
+            return self._on_metrics[name][1].idle
+        if self._furthest_step <= rule.warmup:
+            return Idle.WARMUP
+        if rule.function and self._functions and self._functions.steps_judged[name] < (rule.patience or 1):
+            return Idle.SHORT
+        return None
 
     def _awake(self, rule: Rule) -> bool:
         return self.step > rule.warmup
 
-    def _patience_lost(self, name: str, broken: bool, default: int = 1) -> bool:
-        self._strikes[name] = self._strikes[name] + 1 if broken else 0
-        return broken and self._strikes[name] >= (self._rules[name].patience or default)
-
-    def _ask_functions(self, step: float, metrics: dict[str, float]) -> Verdict | None:
-        self._recent.append({"step": step, **metrics})
-        del self._recent[:-RECENT_REPORTS]
-        for name, function in self._functions.items():
-            rule = self._rules[name]
-            if self._awake(rule) and (rule.metric is None or rule.metric in metrics):
-                answer = function(self._recent)
-                if self._patience_lost(name, bool(answer)):
-                    evidence = answer[:500] if isinstance(answer, str) else f"{rule.function} said so"
-                    return Verdict(rule=name, step=step, metric=rule.metric, evidence=evidence)
-        return None
+    def _lasts(self, metric: str, value: float) -> Verdict | None:
+        """The verdict on a metric that has not been finite for too many steps in a row."""
+        if metric in self._exempt:
+            return None
+        patience = self._nonfinite[metric]
+        if not patience.runs_out(self.step, not math.isfinite(value)):
+            return None
+        lasted = f" for {patience.steps} steps in a row" if patience.steps > 1 else ""
+        evidence = f"{metric} is {value}{lasted}"
+        return Verdict(rule="nonfinite", step=self.step, metric=metric, value=value, evidence=evidence)

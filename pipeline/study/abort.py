@@ -9,6 +9,7 @@ from pipeline.study.base import Count, Model, NotNegative, Number, Positive, Ref
 
 ON_A_METRIC = ("above", "below", "growth", "drift", "stall", "median")
 KINDS = (*ON_A_METRIC, "silence_s", "text", "function")
+MAX_PEERS = 100  # The finished runs that a median rule compares with.
 
 
 class Rule(Model):
@@ -24,7 +25,7 @@ class Rule(Model):
     silence_s: Positive | None = None
     text: Regex | None = None
     function: Reference | None = None
-    goal: Literal["maximize", "minimize"] = "minimize"
+    goal: Literal["maximize", "minimize"] | None = None  # Left out, lower is better, unless the runs gainsay that.
     min_change: NotNegative = 1e-3
     absolute: bool = False
     warmup: Number = -math.inf
@@ -47,6 +48,11 @@ class Rule(Model):
     def kind(self) -> str:
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
+    @property
+    def is_off(self) -> bool:
+        """Whether its bounds are infinite, as in a sweep's campaign without aborts."""
+        return self.kind in ("above", "below") and self.above in (None, math.inf) and self.below in (None, -math.inf)
+
 
 class Abort(Model):
     """When a running experiment is stopped. `metric`, `threshold`, `warmup` and `patience` are a rule's short form."""
@@ -57,6 +63,7 @@ class Abort(Model):
     patience: Count = 1
     rules: dict[str, Rule] = {}
     allow_nonfinite: list[str] = []
+    nonfinite_patience: Count = 1
     audit: Annotated[NotNegative, Field(le=1)] = 0.0
 
     @model_validator(mode="after")
@@ -77,6 +84,10 @@ class Abort(Model):
             return rules
         short = Rule(metric=self.metric, above=self.threshold, warmup=self.warmup, patience=self.patience)
         return {"threshold": short, **rules}
+
+    def with_rules(self, rules: dict[str, Rule]) -> "Abort":
+        """Only these rules, with the same leniency towards values that are not finite."""
+        return Abort(rules=rules, allow_nonfinite=self.allow_nonfinite, nonfinite_patience=self.nonfinite_patience)
 
     @property
     def watched(self) -> set[str]:

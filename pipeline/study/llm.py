@@ -62,11 +62,11 @@ class Llm(Model):
     def grey_rules(self, abort: Abort) -> Abort:
         """The rules that send a run to the judge: `grey_zone`, or else milder forms of the hard ones."""
         if self.grey_zone:
-            return Abort(rules={"grey_zone": self.grey_zone})
+            return abort.with_rules({"grey_zone": self.grey_zone})
         rules = {}
         for name, rule in abort.all_rules.items():
             if rule.above and 0 < rule.above < math.inf:
                 rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, above=rule.above / 10)
             elif rule.kind in ON_A_METRIC:
                 rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, drift=rule.drift / 2 if rule.drift else 4)
-        return Abort(rules=rules)
+        return abort.with_rules(rules)

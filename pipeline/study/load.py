@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
+from pipeline.study.abort import MAX_PEERS
 from pipeline.study.base import repeats, shown, unknown, validate
 from pipeline.study.model import Study
 
@@ -133,4 +134,21 @@ def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator
         filled = copy.deepcopy(table)
         for key, value in settings.items():
             assign(filled, key, copy.deepcopy(value))
-        yield Point(settings, validate(Study, filled, path))
+        study = validate(Study, filled, path)
+        _require_all_in_use(study, path)
+        yield Point(settings, study)
+
+
+def _require_all_in_use(study: Study, path: Path) -> None:
+    """Refuse what a campaign would pass over in silence. This is not the model's check, as stored studies must open."""
+    search = study.campaign
+    if search.candidates and len(search.start) > (runs := search.rounds * search.candidates):
+        raise InputError(
+            f"{path}: campaign.start has {len(search.start)} points, but rounds = {search.rounds} and candidates = "
+            f"{search.candidates} make only {runs} runs. Raise one of them, or give fewer points"
+        )
+    for name, rule in study.abort.rules.items():
+        if rule.median and rule.median > MAX_PEERS:
+            raise InputError(
+                f"{path}: abort.rules.{name}.median = {rule.median} could never fire; expected at most {MAX_PEERS}"
+            )

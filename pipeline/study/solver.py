@@ -3,28 +3,16 @@
 import math
 import re
 import shlex
-from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pipeline.study.base import Count, Model, NotNegative, Positive, Reference, Regex, Whole, unknown
+from pipeline.study.placeholders import names_in
 
 MPIRUN = "mpirun -np {ranks} --host {host_slots}"
 LAUNCHER_NAMES = ("ranks", "nodes", "ranks_per_node", "cores", "hosts", "host_slots")
-PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}\s]+)\}")
-
-
-def fill(text: str, values: Mapping[str, Any]) -> str:
-    """Replace each `{name}` that is in `values`. Other braces, and `${name}`, stay as they are."""
-    return PLACEHOLDER.sub(lambda found: _written(values[found[1]]) if found[1] in values else found[0], text)
-
-
-def _written(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(_written, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def unquoted(text: str) -> str:
@@ -38,13 +26,15 @@ def _command(text: str) -> str:
     if operator := re.search(r"(?<!\S)(\d?[<>]|[|&;]|\$\()|[|;](?!\S)", unquoted(text)):
         raise ValueError(
             f"no shell runs the command, so {operator[0]!r} would be passed to the program. "
-            """Output is followed anyway; for input set stdin = "FILE"; for the rest use sh -c '...'"""
+            'Output is followed anyway. For input, set stdin = "FILE". Put what comes before the solver in '
+            """setup = ["first", "second"], and what comes after it in a score function. """
+            "For the rest use sh -c '...', which with ranks runs once for each rank"
         )
     return text
 
 
 def _launcher(text: str) -> str:
-    for name in set(PLACEHOLDER.findall(text)).difference(LAUNCHER_NAMES):
+    for name in names_in(text).difference(LAUNCHER_NAMES):
         raise ValueError(unknown("placeholder", name, LAUNCHER_NAMES))
     return text
 
@@ -63,12 +53,14 @@ Launcher = Annotated[Command, AfterValidator(_launcher)]
 class Solver(Model):
     function: Reference | None = None
     command: Command | None = None
+    setup: list[Command] = []
     goal: Literal["maximize", "minimize"] = "maximize"
     files: list[str] = []
     stdin: str | None = None
     log: Annotated[str, AfterValidator(_inside_run)] | None = None
     log_as_terminal: bool = False
     patterns: list[Regex] = []
+    success: Regex | None = None
     score: Reference | None = None
     cores: Annotated[Positive, Field(ge=0.001)] = 1.0
     ranks: Count | None = None
@@ -79,7 +71,7 @@ class Solver(Model):
     preload: bool = True
     keep_runs: Literal["all", "best"] = "all"
 
-    @field_validator("patterns", "files", mode="before")
+    @field_validator("patterns", "files", "setup", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
@@ -109,6 +101,11 @@ class Solver(Model):
     @property
     def program(self) -> str:
         return shlex.split(self.command)[0] if self.command else ""
+
+    @property
+    def commands(self) -> list[str]:
+        """The set-up and then the solver's own, if it is a program."""
+        return [*self.setup, *filter(None, [self.command])]
 
     @property
     def pattern_names(self) -> set[str]:

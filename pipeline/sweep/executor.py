@@ -14,7 +14,6 @@ from typing import Any
 from parsl.executors.base import ParslExecutor
 
 from pipeline.errors import PipelineError
-from pipeline.records.campaign import Campaign
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Job
 from pipeline.report.terminal import say
@@ -84,8 +83,8 @@ class JobExecutor(ParslExecutor):
     def monitor_resources(self) -> bool:
         return False
 
-    def running(self) -> list[Campaign]:
-        return [campaign for task, _ in list(self._active.values()) for campaign in task.group.campaigns]
+    def jobs(self) -> list[Job]:
+        return [job for _, job in list(self._active.values())]
 
     def _serve(self) -> None:
         failure = None

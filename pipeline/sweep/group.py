@@ -8,6 +8,7 @@ from pipeline.study.site import Site, seconds
 from pipeline.sweep.scheduler import Sighting, State
 
 MAX_IDLE_EVICTIONS = 2
+HANGS_IF_QUIET_FOR = 0.5  # Of the run's age.
 
 
 def shape_of(site: Site) -> Shape:
@@ -69,10 +70,19 @@ class Group:
             return None
         spent = f", and max_continuations = {self._site.max_continuations} is used up" if worthwhile else ""
         if cause is Cause.WALLTIME or state is State.TIMED_OUT:
-            advice = (
-                "the same command continues it" if worthwhile else "no run finished in it: give a longer --walltime"
-            )
+            advice = "the same command continues it" if worthwhile else _why_none_finished(job)
             return CampaignStatus.INCOMPLETE, f"{label} ran out of walltime{spent}; {advice}"
         said = "the scheduler no longer knows it" if state is State.UNKNOWN else sighting.words
         words = "; ".join(filter(None, [ending.message if ending else "it ended without a result", said]))
         return CampaignStatus.FAILED, job.describe_failure((words or "it was stopped") + spent)
+
+
+def _why_none_finished(job: Job) -> str:
+    last = job.running()
+    for run in last.runs:
+        if run.straggles or run.quiet_s > HANGS_IF_QUIET_FOR * (last.at - run.started):
+            return (
+                f"no run finished in it. At its end, {run.campaign}: {run.describe_delay(last.at)}. If that is a hang, "
+                "abort the run or set experiment.timeout_s; if not, give a longer --walltime"
+            )
+    return "no run finished in it: give a longer --walltime"

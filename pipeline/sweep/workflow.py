@@ -62,7 +62,12 @@ def require_job_programs(site: Site, grid: Grid) -> None:
 
 
 def run_sweep(
-    site: Site, grid: Grid, folder: Folder, received: list[int], accepted: Callable[[], None] = lambda: None
+    site: Site,
+    grid: Grid,
+    folder: Folder,
+    received: list[int],
+    accepted: Callable[[], None] = lambda: None,
+    retry_failed: bool = False,
 ) -> list[Campaign]:
     """Drive the sweep until it is over, is cancelled or a signal is `received`, and gather the results.
 
@@ -71,7 +76,7 @@ def run_sweep(
     require_submittable(site, grid, folder)
     require_commands(site)
     require_job_programs(site, grid)
-    with driving(folder, grid, per_job(site, grid), site.scheduler, received) as campaigns:
+    with driving(folder, grid, per_job(site, grid), site.scheduler, received, retry_failed) as campaigns:
         accepted()
         executor = JobExecutor(site, lambda: bool(received) or folder.cancel_mark.exists())
         config = parsl.Config(
@@ -86,7 +91,7 @@ def run_sweep(
             gather_results = parsl.python_app(_gather, data_flow_kernel=kernel, executors=["driver"])
             jobs = [run_job(group) for group in _groups(site, folder, campaigns, per_job(site, grid))]
             gathered = gather_results(folder, inputs=jobs)
-            with progress(executor.running, max(0.5, site.poll_s / 10)) as tick:
+            with progress(executor.jobs, folder, max(0.5, site.poll_s / 10)) as tick:
                 while not concurrent.futures.wait([gathered], 0.1).done:
                     tick()
             for job in jobs:

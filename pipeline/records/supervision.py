@@ -1,0 +1,104 @@
+"""Whether a campaign's rules did what its study means them to, as far as its finished runs can tell.
+
+A *fault* makes the results unfit to use, and stops the campaign. A *doubt* is told to the user beside the answer.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipeline.records.experiment import Experiment, Idle, Status
+from pipeline.study.abort import Rule
+from pipeline.study.model import Study
+
+# Finished runs whose last steps differ by less than this share have a fixed length: no later run will be longer.
+SAME_LENGTH = 0.1
+# A rank correlation (Kendall's) of this size between a metric and the score shows which way is better. To outweigh
+# the way in which the runs themselves move, it must also be this unlikely by chance.
+TELLING_CORRELATION = 0.5
+BY_CHANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    is_fault: bool
+
+
+def describe_idle(name: str, rule: Rule, reason: Idle) -> str:
+    """Why the rule could not have fired, in words that follow "the run" or "every run"."""
+    if reason is Idle.WARMUP:
+        return f"ended inside the warm-up of the rule {name!r} (warmup = {rule.warmup:g}, in the solver's own steps)"
+    settings = {"stall": rule.stall, "patience": rule.patience, "warmup": rule.warmup}
+    given = ", ".join(f"{key} = {value:g}" for key, value in settings.items() if value and math.isfinite(value))
+    return f"was too short for the rule {name!r} ({given or rule.kind}), or had only stages that were"
+
+
+def findings(study: Study, runs: Sequence[Experiment], idle: dict[str, Idle]) -> Iterator[Finding]:
+    """`runs` are the campaign's first ones, and `idle` are the rules that could have fired in none of all its runs."""
+    done = [run for run in runs if run.status is Status.DONE]
+    rules = study.abort.all_rules
+    ends = [run.last_step or 0 for run in done]
+    for name, reason in idle.items() if done else ():
+        fixed_length = len(done) > 1 and max(ends) - min(ends) <= SAME_LENGTH * abs(max(ends))
+        text = (
+            f"every run {describe_idle(name, rules[name], reason)}, so that rule could never have fired. "
+            f"The last step of a finished run was at most {max(ends):g}. Lower the setting, or remove the rule"
+        )
+        yield Finding(text, is_fault=reason is Idle.WARMUP or fixed_length)
+    for name, rule in rules.items():
+        if rule.goal is None and (rule.stall or rule.median) and not _known_to_be_bad_when_high(study, rule):
+            yield from _direction(name, rule, runs, study.experiment.sign)
+
+
+def _known_to_be_bad_when_high(study: Study, rule: Rule) -> bool:
+    others = (other for other in study.abort.all_rules.values() if other.metric == rule.metric)
+    return any(
+        other.growth or (other.above is not None and other.below is None and not other.is_off) for other in others
+    )
+
+
+def _direction(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -> Iterator[Finding]:
+    """Without a `goal`, the rule takes lower values for better. This says where the runs do not bear that out."""
+    metric = rule.metric or ""
+    runs = [run for run in runs if math.isfinite(run.metrics.get(metric, math.nan)) and metric in run.initial]
+    done = [run for run in runs if run.status is Status.DONE]
+    stopped = [run for run in runs if run.verdict and run.verdict.rule == name]
+    if len(done) < (rule.median or 0):
+        return  # The rule is not at work yet.
+
+    def rising(among: Sequence[Experiment]) -> float:
+        """From -1 if the metric fell in all of these runs, to 1 if it rose in all."""
+        moves = [
+            (run.metrics[metric] > run.initial[metric]) - (run.metrics[metric] < run.initial[metric]) for run in among
+        ]
+        return sum(moves) / max(len(moves), 1)
+
+    def finding(evidence: str, is_fault: bool = True) -> Finding:
+        cure = 'Give the rule goal = "maximize" if higher is better, or goal = "minimize" if it is right'
+        return Finding(f"the rule {name!r} takes a lower {metric} to be better, but {evidence}. {cure}", is_fault)
+
+    if done and all(run.score == run.metrics[metric] for run in done):
+        if sign > 0:
+            yield finding(f"{metric} is the score, which is maximized")
+        return
+    correlation, chance = _correlation([run.metrics[metric] for run in done], [sign * (run.score or 0) for run in done])
+    trend = rising(done or stopped)
+    if correlation <= -TELLING_CORRELATION or (rule.median and correlation < 0):
+        return
+    if trend > 0:
+        yield finding(f"{metric} rose in most of the runs that {'finished' if done else 'it stopped'}")
+    elif correlation >= TELLING_CORRELATION and (rule.median or rising(stopped) > 0):
+        # A residual that falls may well end higher in the bolder runs, and `stall` compares a run only with itself.
+        is_fault = bool(rule.median) and (trend == 0 or chance < BY_CHANCE)
+        yield finding(f"the runs that ended with a higher {metric} scored better", is_fault)
+
+
+def _correlation(values: list[float], merits: list[float]) -> tuple[float, float]:
+    """Kendall's rank correlation, and the chance of one so high if there were none."""
+    if len(set(values)) < 2 or len(set(merits)) < 2:
+        return 0.0, 1.0
+    from scipy.stats import kendalltau  # Slow to import, and few studies need it.
+
+    result = kendalltau(values, merits, alternative="greater")
+    return float(result.statistic), float(result.pvalue)

@@ -1,0 +1,33 @@
+"""Means with Student's intervals, for numbers of any size."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+CONFIDENCE = 0.95
+
+Estimate = dict[str, float | None]
+
+
+def deviation(values: Sequence[float]) -> float:
+    """The sample's standard deviation, which is 0 for one value."""
+    scale = max(map(abs, values)) or 1.0
+    return scale * statistics.stdev(value / scale for value in values) if len(values) > 1 else 0.0
+
+
+def half_width(spread: float, count: int, confidence: float) -> float:
+    """Of the interval for the mean of `count` values, at least two, with that standard deviation."""
+    from scipy.special import stdtrit  # A sweep without repeats need not wait for SciPy.
+
+    return float(stdtrit(count - 1, (1 + confidence) / 2)) * (spread / math.sqrt(count))
+
+
+def estimate(values: Sequence[float]) -> Estimate | None:
+    """The mean, with its interval if there are repeats."""
+    if not values:
+        return None
+    mean = statistics.mean(map(float, values))
+    if len(values) == 1:
+        return {"mean": mean, "low": None, "high": None}
+    half = half_width(deviation(values), len(values), CONFIDENCE)
+    return {"mean": mean, "low": mean - half, "high": mean + half}

@@ -1,0 +1,118 @@
+"""What the comparison keeps of one campaign, so that its runs and traces need not stay in memory."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pipeline.records.campaign import Campaign, Result
+from pipeline.records.experiment import Experiment, Status
+from pipeline.records.history import CampaignStatus, History
+from pipeline.records.steps import RESTART_STRIDES
+from pipeline.records.trace import Trace
+
+UNITS = ("steps", "core_seconds")
+EARLY_END = 0.5  # A champion that did less than this share of its peers' work is pointed out.
+MANY_FAILURES = 0.25  # Of a campaign's runs.
+
+
+@dataclass
+class Sample:
+    """`to_target` and `full_run` are by unit of compute: the cost of reaching the target, and of a finished run."""
+
+    campaign: Campaign
+    result: Result
+    champion: Experiment | None
+    champion_trace: Trace | None
+    to_target: dict[str, float] | None
+    full_run: dict[str, float]
+    audits: Counter[str]
+    budget: dict[str, float | None]  # By the setting that it follows from.
+    strides: set[float]
+    longest_lone_step: float  # Of the runs that were stopped at the first step that they reported.
+    caveats: list[str]
+
+    @classmethod
+    def of(cls, campaign: Campaign, result: Result, history: History, traces: dict[str, Trace]) -> "Sample":
+        runs, search = history.experiments, campaign.study.campaign
+        done = [run for run in runs if run.status is Status.DONE]
+        champion = history.champion if result.champion else None
+        budget = {**search.limits, "rounds": max(search.rounds, len(history.rounds)), "candidates": history.round_size}
+        lone = (run.steps for run in runs if run.verdict and run.stride is None and run.steps == run.last_step)
+        return cls(
+            campaign=campaign,
+            result=result,
+            champion=champion,
+            champion_trace=traces.get(champion.id) if champion else None,
+            to_target=_to_target(history, runs),
+            full_run={unit: sum(getattr(run, unit) for run in done) / max(len(done), 1) for unit in UNITS},
+            audits=_audits(history, runs),
+            budget=budget,
+            strides={run.stride for run in runs if run.stride},
+            longest_lone_step=max(lone, default=0),
+            caveats=list(_caveats(history, done)) if result.status is not CampaignStatus.FAILED else [],
+        )
+
+    @property
+    def merit(self) -> float:
+        """The champion's score, larger being better."""
+        return self.campaign.study.experiment.sign * self.result.champion.score if self.result.champion else -math.inf
+
+    @property
+    def steps_follow_work(self) -> bool:
+        """A run that continues an earlier one, and is stopped at once, cannot tell which steps were its own."""
+        return not self.strides or self.longest_lone_step <= max(
+            RESTART_STRIDES * max(self.strides), 2 * self.full_run["steps"]
+        )
+
+
+def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | None:
+    sign, target = history.study.experiment.sign, history.study.campaign.target
+    if target is None:
+        return None
+    first = next((run for run in runs if run.score is not None and sign * run.score >= sign * target), None)
+    spent = [run for run in runs if first and run.round <= first.round]
+    return {unit: sum(getattr(run, unit) for run in spent) for unit in UNITS} if first else None
+
+
+def _audits(history: History, runs: list[Experiment]) -> Counter[str]:
+    sign, best = history.study.experiment.sign, history.champion.score if history.champion else None
+    audits = Counter[str]()
+    for audit in filter(None, (run.audit for run in runs)):
+        better = audit.score is not None and (best is None or sign * (audit.score - best) > 0)
+        audits.update(audited=1, false_aborts=audit.status is Status.DONE, better_than_champion=better)
+    return audits
+
+
+def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
+    """What a user should know before trusting the champion."""
+    study, champion = history.study, history.champion
+    if champion is None:
+        return
+    if not study.experiment.success and (usual := _ended_early(champion, done)):
+        cure = "set experiment.success" if study.experiment.command else "have the function raise an error then"
+        yield (
+            f"the champion {champion.id} ended far sooner than its peers, after {champion.steps:g} steps against "
+            f"{usual:g}. If it died, its score is not real: {cure}"
+        )
+    yield from (finding.text for finding in history.findings())
+    failed = sum(run.status is Status.FAILED and not run.infeasible for run in history.experiments)
+    if failed >= max(MANY_FAILURES * history.planned, 2):
+        yield f"{failed} of {history.planned} runs failed. If the machine was at fault, use --retry-failed"
+    earlier = sum(run.round < len(history.rounds) - 1 for run in done)
+    for name, rule in study.abort.rules.items():
+        if rule.median and earlier < rule.median and history.reason_to_stop():
+            yield f"the rule {name!r} could not have fired: it needs {rule.median} finished runs from earlier rounds"
+
+
+def _ended_early(champion: Experiment, done: list[Experiment]) -> float | None:
+    """The steps that its peers usually took, if the champion took far fewer and ended at an earlier one."""
+    peers = sorted((run for run in done if run.id != champion.id), key=lambda run: run.steps)
+    if not peers:
+        return None
+    # A planner crowds around a run that dies with a good score, so a length that the longest share comes first.
+    longest_is_usual = len(peers) > 1 and peers[-1].steps == peers[-2].steps
+    usual = peers[-1] if longest_is_usual else peers[len(peers) // 2]
+    # With a larger time step, fewer steps reach the same time.
+    same_time = isinstance(champion.last_step, float) and champion.last_step >= EARLY_END * (usual.last_step or 0)
+    return usual.steps if champion.steps < EARLY_END * usual.steps and not same_time else None

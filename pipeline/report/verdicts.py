@@ -1,0 +1,164 @@
+"""Where other rules would have stopped a recorded run. `replay` and the count of false aborts both ask this."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pipeline.errors import PipelineError
+from pipeline.records.experiment import OUTSIDE_RULES, Experiment, Status, Verdict
+from pipeline.records.history import History
+from pipeline.records.trace import Series, Trace
+from pipeline.rules import Baselines, Peers, Watch
+from pipeline.study import usercode
+from pipeline.study.abort import Abort, Rule
+
+# After how many steps of work a run would stop: infinity for never, and None for unknown.
+Stop = float | None
+
+
+def with_baselines(
+    history: History, traces: dict[str, Trace], abort: Abort
+) -> Iterator[tuple[Experiment, Trace, Baselines]]:
+    """Each finished run with its trace, and what the median rules of `abort` would have compared it with."""
+    peers = Peers(abort)
+    for number, candidates in enumerate(history.rounds):
+        baselines = peers.baselines(number)
+        for run in history.finished(candidates):
+            trace = traces.get(run.id) or Trace(experiment=run.id, metrics={})
+            yield run, trace, baselines
+            if run.status is Status.DONE:
+                peers.add(run.order, trace)
+
+
+class Rejudge:
+    """Applies the rules of `abort`, with each of the rising `thresholds`, to runs that were made under `recorded`."""
+
+    def __init__(self, recorded: Abort, abort: Abort, base: Path, thresholds: Sequence[float] = ()) -> None:
+        self._recorded, self._abort, self._base = recorded, abort, base
+        self._thresholds = thresholds or [abort.threshold]
+        self._changed = {name: rule for name, rule in abort.rules.items() if rule != recorded.rules.get(name)}
+        short_forms = {(each.metric, each.warmup, each.patience) for each in (recorded, abort)}
+        self._same_short_form = len(short_forms) == 1
+        self._stricter_on_nonfinite = abort.nonfinite_patience < recorded.nonfinite_patience or bool(
+            set(recorded.allow_nonfinite) - set(abort.allow_nonfinite)
+        )
+
+    def stops(self, run: Experiment, trace: Trace, baselines: Baselines) -> list[Stop]:
+        """One for each threshold. Raises PipelineError if a rule function fails."""
+        others = self._by_named_rules(run, trace, baselines)
+        if run.verdict and self._stands(run.verdict):
+            others.append(run.steps)
+        elif run.verdict and not run.audit:
+            others.append(None)  # A trace that was cut short cannot say "never".
+        other = _earliest(others)
+        stops = self._by_thresholds(run, trace)
+        return stops if other == math.inf else [_earliest([other, stop]) for stop in stops]
+
+    def _stands(self, verdict: Verdict) -> bool:
+        """Whether a recorded verdict holds without being replayed."""
+        abort = self._abort
+        if verdict.rule == "nonfinite":
+            as_strict = abort.nonfinite_patience <= self._recorded.nonfinite_patience
+            return as_strict and verdict.metric not in abort.allow_nonfinite
+        return verdict.rule in OUTSIDE_RULES or (verdict.rule in abort.rules and verdict.rule not in self._changed)
+
+    def _by_named_rules(self, run: Experiment, trace: Trace, baselines: Baselines) -> list[Stop]:
+        # A rule that the run had is known not to have fired, unless it was switched off for an audit.
+        rules = self._abort.rules if run.audit else self._changed
+        stops: list[Stop] = [None] if self._stricter_on_nonfinite and trace.thinned else []
+        whole = Trace(experiment=run.id, metrics={k: s for k, s in trace.metrics.items() if not s.thinned})
+        replayable = {}
+        for name, rule in rules.items():
+            series = trace.metrics.get(rule.metric or "")
+            if rule.text or rule.silence_s or (rule.function and trace.thinned):
+                stops += [None] if name in self._changed or rule.function else []
+            elif series and series.thinned:
+                stops += self._on_thinned(series, rule)
+            else:
+                replayable[name] = rule
+        if replayable or self._stricter_on_nonfinite or run.audit:
+            stops.append(self._replay(whole, replayable, baselines))
+        return stops
+
+    def _replay(self, trace: Trace, rules: dict[str, Rule], baselines: Baselines) -> float:
+        try:
+            functions = {name: usercode.load(r.function, self._base) for name, r in rules.items() if r.function}
+            watch = Watch(self._abort.with_rules(rules), baselines, functions)
+            spent = 0.0
+            for (step, metrics), cost in zip(trace.reports(), trace.costs(), strict=True):
+                if step != watch.step and watch.end_step():
+                    return spent
+                if watch.judge(step, metrics):
+                    return cost
+                spent = cost
+            return spent if watch.end_step() else math.inf
+        except (Exception, SystemExit) as error:
+            if not any(rule.function for rule in rules.values()):
+                raise
+            raise PipelineError(f"a rule function failed on {trace.experiment}: {error!r}") from None
+
+    def _on_thinned(self, series: Series, rule: Rule) -> list[Stop]:
+        """A thinned series keeps its extremes, which can settle a bound and nothing else."""
+        bounds = [(sign, bound) for sign, bound in ((1, rule.above), (-1, rule.below)) if bound is not None]
+        stops = [self._crossings(series, rule, sign, [sign * bound])[0] for sign, bound in bounds]
+        return stops or [None]
+
+    def _by_thresholds(self, run: Experiment, trace: Trace) -> list[Stop]:
+        abort = self._abort
+        if not (series := trace.metrics.get(abort.metric or "")):
+            return [math.inf] * len(self._thresholds)
+        rule = Rule(metric=abort.metric, above=abort.threshold, warmup=abort.warmup, patience=abort.patience)
+        stops = self._crossings(series, rule, 1, self._thresholds)
+        if not (series.thinned and self._same_short_form):
+            return stops
+        # The threshold that the run had settles those on one side of it.
+        had, fired = self._recorded.threshold, run.verdict and run.verdict.rule == "threshold"
+        for index, threshold in enumerate(self._thresholds):
+            if fired and threshold <= had:
+                stops[index] = _earliest([stops[index], run.steps])
+            elif not run.verdict and threshold >= had:
+                stops[index] = math.inf
+        return stops
+
+    def _crossings(self, series: Series, rule: Rule, sign: int, levels: Sequence[float]) -> list[Stop]:
+        """Where `sign` times the metric stays above each of the rising levels. One walk serves them all."""
+        exempt, patience = rule.metric in self._abort.allow_nonfinite, rule.patience or 1
+        values = [sign * value if exempt or math.isfinite(value) else math.nan for value in series.values]
+        stops: list[Stop] = []
+        recent, last_step = deque[float](maxlen=patience), math.nan
+        at_least = _stretch_minima(series, values) if series.thinned and patience > 1 else values
+        for step, value, cost in zip(series.steps, at_least, series.costs, strict=True):
+            if step > rule.warmup and not math.isnan(value):
+                recent.append(max(recent.pop(), value) if step == last_step else value)
+                last_step = step
+                while len(stops) < len(levels) and len(recent) == patience and min(recent) > levels[len(stops)]:
+                    stops.append(cost)
+        ceiling = _ceiling(series, values, rule.warmup) if series.thinned else -math.inf
+        return stops + [None if level < ceiling else math.inf for level in levels[len(stops) :]]
+
+
+def _earliest(stops: list[Stop]) -> Stop:
+    """One rule that certainly fires settles it, whatever is unknown of the others."""
+    first = min((stop for stop in stops if stop is not None), default=math.inf)
+    return None if first == math.inf and None in stops else first
+
+
+def _stretch_minima(series: Series, values: list[float]) -> list[float]:
+    """For each point, the lowest value of its stretch: none of those that were dropped there is lower."""
+    minima, width = [], series.stretch
+    for _, group in itertools.groupby(zip(series.positions, values, strict=True), lambda point: point[0] // width):
+        stretch = [value for _, value in group]
+        minima += [min((value for value in stretch if not math.isnan(value)), default=math.nan)] * len(stretch)
+    return minima
+
+
+def _ceiling(series: Series, values: list[float], warmup: float) -> float:
+    """A value that none after the warm-up exceeds, the dropped ones included."""
+    width = series.stretch
+    awake = {position // width for position, step in zip(series.positions, series.steps, strict=True) if step > warmup}
+    # A stretch at the warm-up's edge may have kept only points from inside it.
+    near = {stretch + offset for stretch in awake for offset in (-1, 0, 1)}
+    points = zip(series.positions, values, strict=True)
+    return max((value for position, value in points if position // width in near and value == value), default=-math.inf)

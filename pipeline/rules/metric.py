@@ -1,0 +1,51 @@
+"""One rule on one metric, followed through a run's warm-up, steps and stages."""
+
+from pipeline.records.experiment import Idle
+from pipeline.records.steps import Place
+from pipeline.rules.checks import CHECKS, Check
+from pipeline.rules.medians import Baseline
+from pipeline.rules.patience import Patience
+from pipeline.study.abort import Rule
+
+# The values of a step that are followed separately. Any further ones share the last check.
+MAX_SEPARATE_VALUES = 8
+
+
+class MetricRule:
+    def __init__(self, rule: Rule, baseline: Baseline) -> None:
+        self._rule = rule
+        self._baseline = baseline
+        self._kind = CHECKS[rule.kind]
+        self._patience = rule.patience or self._kind.patience
+        self._last_check = MAX_SEPARATE_VALUES - 1 if self._kind.separates_values else 0
+        self._place = Place()
+        self._checks: list[tuple[Check, Patience]] = []
+        self._steps = 0  # Since the warm-up, in this stage.
+        self._first_step = 0.0
+        self.idle: Idle | None = Idle.WARMUP  # Why no values whatever could have broken the rule so far.
+
+    def judge(self, step: float, value: float) -> str | None:
+        """The evidence, if this value breaks the rule and its patience has run out."""
+        place = self._place
+        if place.move_to(step) and self._kind.restarts_with_stage:
+            self._checks, self._steps = [], 0
+        if step <= self._rule.warmup:
+            return None
+        if self.idle and not place.index:
+            self._count(step)
+        index = min(place.index, self._last_check)
+        while index >= len(self._checks):
+            self._checks.append((self._kind(self._rule, self._baseline), Patience(self._patience)))
+        check, patience = self._checks[index]
+        evidence = check.evidence(place, value)
+        if evidence is None or not patience.runs_out(step, bool(evidence)):
+            return None
+        return f"{evidence} in stage {place.stage + 1}," if place.stage else evidence
+
+    def _count(self, step: float) -> None:
+        if not self._steps:
+            self._first_step = step
+        self._steps += 1
+        enough_steps = self._steps >= self._kind.steps_to_compare + self._patience
+        enough_span = self._rule.stall is None or step - self._first_step >= self._rule.stall
+        self.idle = None if enough_steps and enough_span else Idle.SHORT
