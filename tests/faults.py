@@ -236,7 +236,9 @@ class Trial:
         assert len(lines) == RUNS, "a run was journalled twice"
         starts = [tuple(map(float, line.split())) for line in (self.home / "tally").read_text().splitlines()]
         ends = {run["params"]["x"]: run["started"] + run["seconds"] for run in (json.loads(x)["ended"] for x in lines)}
-        assert all(started < ends[x] for x, started in starts), "a finished run was started again"
+        # A failure of a new kind is tested with a point that worked, once in each campaign and job.
+        controls = Counter(x for x, started in starts if started >= ends[x])
+        assert controls.total() <= 2 * len(Folder(self.out).jobs()), "a finished run was started again"
         jobs = Folder(self.out).jobs()
         assert len(jobs) in JOBS.get(self.fault, [2]), "a job too many, or the blow missed"
         assert len(self.commands) == 1 or not self.recorded or self.fault in MAY_END_THE_DRIVER, "no continuation"

@@ -1,11 +1,15 @@
 """The comparison and replay, on records written here."""
 
+import itertools
 import math
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pipeline
+from benchmarks.claims import NOISES, share_of_claims
 from pipeline.cli import main
 from pipeline.errors import InputError
 from pipeline.records.campaign import Sources
@@ -24,7 +28,10 @@ from tests.support import REFERENCE, candidates, ended, summary
 
 
 def sweep_of(out, runs_for, *settings):
-    """A one-round sweep. `runs_for(threshold, seed)` gives each run's values and score, or None to leave it unrun."""
+    """A one-round sweep. `runs_for(threshold, seed)` gives each run's values and score, or None to leave it unrun.
+
+    A value may come with its step, as a pair. A run without a score fails.
+    """
     grid = load_study(REFERENCE, ["campaign.rounds=1", *settings])
     for campaign in freeze(folder := Folder(out), grid, [Sources()] * len(grid.points), 1):
         if runs := runs_for(campaign.study.abort.threshold, campaign.study.campaign.seed):
@@ -33,11 +40,14 @@ def sweep_of(out, runs_for, *settings):
             for candidate, (values, score) in zip(planned, runs, strict=True):
                 candidate.params = {"freq": 1.0}
                 watch, trace = Watch(campaign.study.abort), TraceBuilder()
-                for step, value in enumerate(values, 1):
+                for step, value in values if isinstance(values[0], tuple) else enumerate(values, 1):
                     trace.add(step, {"amplitude": value})
                     if verdict := watch.judge(step, {"amplitude": value}):
                         break
                 known = {"steps": trace.counter.total, "metrics": trace.latest(), "verdict": verdict}
+                known |= {"stride": trace.counter.stride, "last_step": step, "reports": trace.reports}
+                known |= {"core_seconds": trace.counter.total / 10}
+                known |= {"status": Status.FAILED} if score is None and not verdict else {}
                 traces.append(trace.build(candidate.id))
                 journal.append(Entry(ended=ended(candidate, None if verdict else score, **known)))
     return folder
@@ -129,7 +139,9 @@ def test_replay_counts_savings_and_losses_and_knows_where_a_trace_was_cut(tmp_pa
 def test_a_thinned_trace_settles_a_bound_and_nothing_else(tmp_path):
     folder = sweep_of(tmp_path, lambda *_: [([1] * 3000 + [30] + [1] * 3000, 1)])
     assert replayed(folder, [20, 40]) == [[1, 3000, 1, 0, 0], [0, 0, 0, 0, 1]]
-    assert replayed(folder, [20], ["abort.patience=2"]) == [[0, 0, 0, 1, 0]]
+    assert replayed(folder, [20, 40], ["abort.patience=2"]) == [[0, 0, 0, 1, 0], [0, 0, 0, 0, 1]]
+    assert replayed(folder, [20], ["abort.warmup=4000"]) == [[0, 0, 0, 0, 1]]
+    assert replayed(folder, [], ["abort.rules.a={metric='amplitude', drift=99}"]) == [[0, 0, 0, 1, 0]]
 
 
 def test_an_audited_run_is_known_to_its_end(tmp_path):
@@ -145,7 +157,11 @@ def test_an_audited_run_is_known_to_its_end(tmp_path):
 
 
 @given(
-    st.lists(st.lists(st.floats(0, 9) | st.just(math.nan), min_size=1, max_size=9), min_size=1, max_size=3),
+    st.lists(
+        st.lists(st.tuples(st.integers(1, 5), st.floats(0, 9) | st.just(math.nan)), min_size=1, max_size=9),
+        min_size=1,
+        max_size=3,
+    ),
     st.integers(1, 3),
     st.integers(0, 2),
 )
@@ -164,3 +180,115 @@ def test_replay_agrees_with_really_running_at_each_threshold(tmp_path_factory, t
 def test_a_setting_is_labelled_briefly_but_exactly():
     settings = {"a": 1e10, "b": 100.0, "c": 0.12345678, "campaign.seed": 3}
     assert label(settings) == "a = 1e+10, b = 100, c = 0.12345678"
+
+
+@given(st.randoms(use_true_random=True), st.integers(1, 60), st.integers(0, 2000))
+@settings(max_examples=12)
+def test_a_thinned_trace_is_never_judged_wrongly(tmp_path_factory, rng, patience, warmup):
+    values = list(itertools.accumulate(rng.gauss() for _ in range(2500)))
+    levels = sorted(rng.sample(values, 6))
+    folder = sweep_of(tmp_path_factory.mktemp("out"), lambda *_: [(values, 1)], "abort.threshold=inf")
+    rows = replay(folder.campaigns.values(), levels, [f"abort.patience={patience}", f"abort.warmup={warmup}"])
+    windows = np.lib.stride_tricks.sliding_window_view(values[warmup:], patience)
+    for level, row in zip(levels, rows, strict=True):
+        assert not row["champions_kept" if windows.min(axis=1).max() > level else "champions_lost"]
+
+
+def long_overshoot(threshold, seed):
+    return [([1] * 3000, 1), ([1] * 100 + [15] * 200 + [1] * 2700, 5)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "fates"),
+    [
+        (["sweep.abort.threshold=[12, 20]"], (1, 0)),
+        (["sweep.abort.threshold=[12, 20]", "abort.warmup=50", "abort.patience=5"], (1, 0)),
+        (["sweep.abort.threshold=[12, 20]", "abort.rules.a={text='ERROR'}"], (1, 0)),
+        (["sweep.abort.rules.a.drift=[5, 50]", "abort.rules.a.metric=amplitude"], (0, 1)),
+    ],
+)
+def test_false_aborts_are_found_in_long_traces_or_are_unknown(tmp_path, settings, fates):
+    comparison = gather(sweep_of(tmp_path, long_overshoot, *settings)).comparison
+    tight, loose = ((group["champions_killed"], group["champions_unknown"]) for group in comparison["groups"])
+    assert (tight, loose) == (fates, (0, 0))
+    assert comparison["warning"].startswith("False aborts" if fates[0] else "It is unknown")
+
+
+def test_champions_are_compared_only_within_one_problem(tmp_path):
+    meshes = itertools.cycle([1] * 6 + [100] * 6)
+
+    def runs_for(threshold, seed):
+        mesh = next(meshes)
+        return [([mesh] * 9, mesh + seed), ([1e3, 1e5, 1e7], None)]
+
+    axes = ["sweep.parameters.freq=[1, 100]", "sweep.abort.threshold=[500, 1e6]", "sweep.campaign.seed=[0, 1, 2]"]
+    comparison = gather(sweep_of(tmp_path, runs_for, *axes)).comparison
+    assert [decision["choice"] for decision in comparison["decisions"]] == ["abort.threshold = 500"] * 2
+    assert (comparison["recommended"], comparison["warning"]) == ({"abort.threshold": 500}, None)
+
+
+def test_campaigns_with_different_budgets_are_not_ranked(tmp_path):
+    seeds = "sweep.campaign.seed=[0, 1, 2, 3]"
+    sweep_of(tmp_path, overshooting, "sweep.abort.threshold=[10]", seeds)
+    folder = sweep_of(
+        tmp_path, overshooting, "sweep.abort.threshold=[100]", seeds, "campaign.rounds=8", "campaign.target=4"
+    )
+    comparison = gather(folder).comparison
+    assert (comparison["recommended"], len(comparison["left_out"])) == (None, 4)
+    assert "another budget (rounds = 1 against 8" in comparison["answer"]
+
+
+@pytest.mark.parametrize(("failures", "left_out"), [(1, 0), (4, 3)])
+def test_failures_are_no_saving(tmp_path, failures, left_out):
+    def runs_for(threshold, seed):
+        lost = failures * (threshold == 10)
+        return [([1] * 20, 1)] * (8 - lost) + [([1], None)] * lost
+
+    folder = sweep_of(tmp_path, runs_for, "sweep.abort.threshold=[10, 100]", "sweep.campaign.seed=[0, 1, 2]")
+    comparison = gather(folder).comparison
+    assert (comparison["recommended"], len(comparison["left_out"])) == (None, left_out)
+
+
+def test_runs_that_crash_where_a_threshold_would_abort_them_are_compared(tmp_path):
+    folder = sweep_of(tmp_path, lambda *_: [([1] * 9, 1), *[([1, 50, 99, 99], None)] * 3], *THREE)
+    assert gather(folder).comparison["recommended"] == {"abort.threshold": 10}
+
+
+def test_a_recommendation_on_cost_gives_the_saving_and_how_much_worse_it_could_be(tmp_path):
+    cheap, dear = [8.11, 8.20, 8.17, 8.24, 8.22], [8.05, 7.85, 8.15, 8.16, 8.01]
+
+    def runs_for(threshold, seed):
+        return [([1] * (83 + seed), cheap[seed]) if threshold == 10 else ([1] * (100 + seed), dear[seed])]
+
+    folder = sweep_of(tmp_path, runs_for, "sweep.abort.threshold=[10, 100]", "sweep.campaign.seed=[0, 1, 2, 3, 4]")
+    comparison = gather(folder).comparison
+    assert comparison["answer"] == (
+        "Use abort.threshold = 10: over 5 seeds, it took an estimated 17% fewer steps than abort.threshold = 100. "
+        "Its score could be worse than that of abort.threshold = 100 by up to 0.056 (95% confidence)."
+    )
+
+
+def test_whole_numbered_times_are_not_compared_as_steps(tmp_path):
+    folder = sweep_of(tmp_path, lambda *_: [([(t, 1) for t in range(dt, 101, dt)], 1) for dt in (2, 10)], *THREE)
+    assert gather(folder).comparison["compute_unit"] == "core_seconds"
+
+
+@pytest.mark.parametrize("noise", ["normal", "hit or miss"])
+def test_equal_settings_seldom_have_a_winner_and_a_real_lead_is_found(noise):
+    assert share_of_claims(NOISES[noise], 3, 3, 300) <= 0.05
+    assert share_of_claims(NOISES[noise], 3, 10, 50, lead=3) > 0.9
+
+
+def test_output_is_the_champions_also_in_mid_round_and_a_missing_file_is_an_error(tmp_path):
+    (campaign,) = sweep_of(tmp_path, lambda *_: None).campaigns.values()
+    planned = candidates(0, 3)
+    runs = [ended(planned[index], index, has_output=True, metrics={"amplitude": 1}) for index in (0, 1)]
+    Writer(campaign.journal_path).append(Entry(planned=planned), *(Entry(ended=run) for run in runs))
+    campaign.outputs.path("it0-e0").parent.mkdir()
+    for run in runs:
+        np.savez(campaign.outputs.path(run.id), field=run.score)
+    campaign.outputs.crown(runs[0])
+    assert pipeline.load_results(tmp_path).output("main") == {"field": 1}
+    campaign.outputs.path("it0-e1").unlink()
+    with pytest.raises(pipeline.PipelineError, match="it0-e1, the champion of main, is missing"):
+        pipeline.load_results(tmp_path).output("main")

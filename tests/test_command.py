@@ -1,17 +1,25 @@
 """Unmodified programs, each run through a real keeper."""
 
+import contextlib
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import threading
+import time
+from pathlib import Path
 
+import psutil
 import pytest
 
 from pipeline.errors import InputError
 from pipeline.records.experiment import Status
+from pipeline.records.files import remove_tree
 from pipeline.study.base import validate
 from pipeline.study.model import Study
-from tests.support import SOLVERS, alive, require, small_disk
+from tests.support import SOLVERS, alive, require, small_disk, wait_until
 
 PATTERNS = [r"step\s+(?P<step>\S+) res\s+(?P<res>\S+)", r"final (?P<score>\S+)"]
 
@@ -163,6 +171,11 @@ def test_the_users_own_rule_decides_and_its_fault_is_not_the_runs(program, home)
         ("solver | tee log", {}, "no shell runs the command"),
         ("solver 'unclosed", {}, "No closing quotation"),
         ("true\N{NO-BREAK SPACE}-v", {}, "has a NO-BREAK SPACE"),
+        ("true", {"setup": "mesh && solve"}, "no shell runs the command"),
+        ("true", {"setup": ["./missing"]}, r"experiment\.setup: ./missing will not be"),
+        ("true {x:10.3q}", {}, r"\{x:10.3q\} cannot write 1"),
+        ("true {x:d}", {"params": {"x": {"low": 0, "high": 1}}}, "cannot write 0.0"),
+        ("true {x:.2f}", {"params": {"x": {"low": 1e-4, "high": 1}}}, "writes 0.0001 as 0.00"),
         ("./missing", {}, "add it to files"),
         ("./plain", {}, "chmod"),
         ("./windows", {}, "Windows line endings"),
@@ -201,3 +214,96 @@ def test_a_full_disk_is_not_held_against_a_run_and_gives_no_stale_score(program,
         outcome = program(script, log="log").outcome
     assert (outcome.status, "No space left on device" in outcome.reason) == (Status.INTERRUPTED, True)
     assert outcome.full_disk
+
+
+def test_setup_runs_once_before_the_ranks_and_its_output_is_only_logged(program, home):
+    require("mpirun")
+    (home / "case" / "results").mkdir(parents=True)
+    mesh = shell("echo {x:03d} >> case/results/mesh; echo step 1 res 1e9; echo final 5 | tee log; echo End")
+    ran = program(
+        shell("echo final $(cat case/results/mesh)"), {"x": 1}, setup=[mesh], ranks=2, files=["case"], log="log"
+    )
+    assert (ran.outcome.score, ran.reports, (ran.folder / "case/results/mesh").read_text()) == (1, [], "001\n")
+    assert program("true", setup=[mesh], log="log").outcome.status is Status.FAILED
+    assert "no line matched" in program("echo final 1", setup=[mesh], success="^End$").outcome.reason
+
+
+def test_a_setup_may_make_the_program_and_its_failure_is_the_runs(program):
+    assert program("./made final 4", setup="cp /bin/echo made").outcome.score == 4
+    ran = program("touch solved", setup=["true", shell("echo bad mesh; exit 3"), "touch decomposed"])
+    assert ran.outcome.reason.endswith("exited with code 3\nbad mesh") and "setup command" in ran.outcome.reason
+    assert os.listdir(ran.folder) == ["output.log"]
+
+
+def test_a_shell_that_would_mesh_once_per_rank_is_pointed_out(program, capsys):
+    require("mpirun")
+    program(shell("cd . && export A=1; echo final 1"), ranks=2)
+    assert not capsys.readouterr().err
+    program(shell("touch mesh && echo final 1"), ranks=2)
+    assert "each of the 2 ranks will run touch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("echo End", Status.DONE), ("echo ERROR", Status.FAILED), ("echo End; false", Status.FAILED)]
+)
+def test_success_needs_its_line_and_an_exit_code_of_0(program, script, status):
+    assert program(shell(f"echo final 1; {script}"), success="^End$").outcome.status is status
+
+
+def test_a_folder_with_read_only_ones_is_cleared_by_a_user_who_is_not_root(tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home").chmod(0o777)
+    if pid := os.fork():
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 0
+        assert [path.name for path in (tmp_path / "home").rglob("*")] == ["shared", "mesh"]
+        assert (tmp_path / "home/shared").stat().st_mode & 0o777 == 0o555
+        return
+    try:
+        os.chdir(tmp_path / "home")
+        if not os.geteuid():
+            os.setuid(65534)
+        script = "mkdir -p run/a/b shared; touch run/a/b/c shared/mesh; ln -s ../shared run/link"
+        subprocess.run(f"{script}; chmod 0 run/a/b; chmod 555 run/a run shared", shell=True, check=True)
+        remove_tree(Path("run"))
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+@contextlib.contextmanager
+def meanwhile(tmp_path, act):
+    """Call `act` with the keeper and the solver, once the solver has written its pid."""
+
+    def watch():
+        (path,) = wait_until(lambda: [path for path in tmp_path.rglob("pid") if path.read_text()])
+        solver = psutil.Process(int(path.read_text()))
+        time.sleep(0.2)
+        act(next(process for process in solver.parents() if process.name() == "keeper"), solver)
+
+    (thread := threading.Thread(target=watch)).start()
+    yield
+    thread.join()
+
+
+def test_the_time_for_which_a_job_is_suspended_is_not_the_runs(program, tmp_path):
+    def suspend(*processes):
+        for number, pause_s in ((signal.SIGSTOP, 3), (signal.SIGCONT, 0)):
+            for process in processes:
+                process.send_signal(number)
+            time.sleep(pause_s)
+
+    script = shell("echo $$ > pid; for n in $(seq 8); do echo step $n res 1; sleep .1; done; echo final 1")
+    with meanwhile(tmp_path, suspend):
+        outcome = program(script, timeout_s=2.5, rules={"quiet": {"silence_s": 2}}).outcome
+    assert (outcome.status, outcome.seconds < 2.5) == (Status.DONE, True)
+
+
+def test_a_partial_score_is_no_result_if_the_solver_hears_the_schedulers_signal_first(program, tmp_path):
+    def end_job(keeper, solver):
+        solver.terminate()
+        time.sleep(0.3)
+        keeper.terminate()
+
+    solver = shell("trap 'echo final 9; exit 0' TERM; echo $$ > pid; while :; do sleep .01; done")
+    with meanwhile(tmp_path, end_job), pytest.raises(EOFError):
+        program(shell(f"{solver}; true"))

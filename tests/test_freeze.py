@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from pipeline.cli import main
 from pipeline.errors import InputError
 from pipeline.experiment.preflight import inspect
 from pipeline.records.campaign import Sources
@@ -18,9 +19,9 @@ def frozen(out, *overrides, content="a"):
     return freeze(Folder(out), grid, [Sources(checked={"sinusoid.py": content})] * len(grid.points), 1)
 
 
-def finish_a_round(campaign, status=Status.DONE):
+def finish_a_round(campaign, status=Status.DONE, **fields):
     (candidate,) = candidates(0, 1)
-    run = ended(candidate, 1.0, status, metrics={"amplitude": 1})
+    run = ended(candidate, 1.0, status, metrics={"amplitude": 1}, **fields)
     Writer(campaign.journal_path).append(Entry(planned=[candidate]), Entry(ended=run))
 
 
@@ -63,8 +64,18 @@ def test_an_incomparable_change_is_refused_by_name_with_the_record_intact(tmp_pa
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.json*")} == before
 
 
-def test_a_mended_solver_may_take_over_from_a_failed_campaign(tmp_path):
-    finish_a_round(*frozen(tmp_path), Status.FAILED)
+def test_to_confirm_a_rules_direction_keeps_the_runs(tmp_path):
+    rule = "abort={rules.poor={metric='amplitude', median=1}}"
+    (campaign,) = frozen(tmp_path, rule)
+    finish_a_round(campaign, initial={"amplitude": 0})
+    assert campaign.result().status == "failed"
+    (campaign,) = frozen(tmp_path, rule, "abort.rules.poor.goal=minimize")
+    assert (campaign.result().status, campaign.result().champion.score) == ("incomplete", 1)
+
+
+@pytest.mark.parametrize("reports", [0, 5])
+def test_a_mended_solver_may_take_over_from_a_campaign_of_failures(tmp_path, reports):
+    finish_a_round(*frozen(tmp_path), Status.FAILED, reports=reports)
     (campaign,) = frozen(tmp_path, content="mended")
     assert campaign.history().rounds == []
     assert list(tmp_path.glob("superseded/main.1/journal/*"))
@@ -100,3 +111,11 @@ def test_an_unusable_function_is_refused_before_any_job(tmp_path, source, words)
         (tmp_path / "sinusoid.py").write_text(source)
     with pytest.raises(InputError, match=words):
         inspect(load_study(tmp_path / "reference.toml"))
+
+
+def test_a_request_to_abort_waits_for_the_next_job(tmp_path, capsys):
+    (campaign,) = frozen(tmp_path)
+    Writer(campaign.journal_path).append(Entry(planned=candidates(0, 2)))
+    assert main(["abort", str(tmp_path), "main", "it0-e1"]) == 0
+    assert "will be aborted" in capsys.readouterr().out
+    assert Folder(tmp_path).aborts.standing() == {("main", "it0-e1")}

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.records.experiment import Status
+from pipeline.records.experiment import Idle, Status, Verdict
 from pipeline.records.history import History
+from pipeline.records.journal import Entry
 from tests.support import candidates, ended, history_of, study
 
 
@@ -65,3 +66,79 @@ def test_a_budget_of_core_hours_stops_after_the_round_that_spends_it():
             assert history.conclusion()[0] == "incomplete"
             history.add(ended(candidate, 1, core_seconds=1700))
         assert history.conclusion()[0] == status
+
+
+def conclusion(settings, *runs):
+    """Of a campaign after one round, whose runs have these fields."""
+    history = History(settings)
+    history.plan(planned := candidates(0, len(runs)))
+    for candidate, fields in zip(planned, runs, strict=True):
+        history.add(ended(candidate, **{"reports": 1, "metrics": {"m": 1}, **fields}))
+    return history.conclusion()[0], [finding.is_fault for finding in history.findings()]
+
+
+@pytest.mark.parametrize(("rounds", "status"), [(1, "failed"), (2, "incomplete")])
+@pytest.mark.parametrize("fields", [{}, {"reports": 0, "infeasible": True}])
+def test_a_campaign_searches_on_through_failures_and_has_failed_if_it_finds_nothing_else(rounds, status, fields):
+    assert conclusion(study(campaign={"rounds": rounds}), *[{"status": Status.FAILED, **fields}] * 2)[0] == status
+
+
+def test_a_retried_failure_is_pending_again_and_its_time_stays_spent():
+    history = History(study(campaign={"rounds": 1}))
+    history.plan(planned := candidates(0, 2))
+    history.add(ended(planned[0], 1))
+    history.add(ended(planned[1], None, Status.FAILED, steps=3, core_seconds=5))
+    history.update([Entry(retried=planned[1:])])
+    assert (history.conclusion()[0], list(history.pending)) == ("incomplete", ["it0-e1"])
+    history.add(ended(planned[1], 2, steps=9, core_seconds=5))
+    assert (history.champion.score, +history.counts, history.steps, history.core_seconds) == (2, {"done": 2}, 9, 10)
+
+
+@pytest.mark.parametrize(
+    ("idle", "lengths", "expected"),
+    [
+        ([Idle.WARMUP, Idle.WARMUP], [40, 90], ("failed", [True])),
+        ([Idle.WARMUP, None], [40, 120], ("incomplete", [])),
+        ([Idle.SHORT, Idle.SHORT], [120, 120], ("failed", [True])),
+        ([Idle.WARMUP, Idle.SHORT], [40, 120], ("incomplete", [False])),
+    ],
+)
+def test_a_rule_that_cannot_fire_stops_the_campaign_unless_a_longer_run_could_wake_it(idle, lengths, expected):
+    settings = study(abort={"metric": "m", "threshold": 1, "warmup": 100, "patience": 50})
+    runs = [
+        {"score": 1, "last_step": length, "idle_rules": {"threshold": reason} if reason else {}}
+        for reason, length in zip(idle, lengths, strict=True)
+    ]
+    assert conclusion(settings, *runs) == expected
+
+
+def moved(first, last, score=None):
+    verdict = Verdict(rule="mine", step=9, evidence="") if score is None else None
+    return {"initial": {"m": first}, "metrics": {"m": last}, "score": score, "verdict": verdict}
+
+
+RISING_IS_GOOD = [moved(0, n, 10 * n) for n in (1, 2, 3)]
+RISING_IS_BAD = [moved(0, n, -n) for n in (1, 2, 3)]
+FALLS_LESS_IN_THE_BEST = [moved(99, n, 10 * n) for n in range(1, 7)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "runs", "faults"),
+    [
+        ({"median": 3}, RISING_IS_GOOD, [True]),
+        ({"median": 3, "goal": "minimize"}, RISING_IS_GOOD, []),
+        ({"median": 4}, RISING_IS_GOOD, []),
+        ({"median": 3}, RISING_IS_BAD, []),
+        ({"median": 3}, [moved(9, n, -n) for n in (1, 2, 3)], []),
+        ({"median": 3}, FALLS_LESS_IN_THE_BEST, [True]),
+        ({"median": 3}, FALLS_LESS_IN_THE_BEST[:3], [False]),
+        ({"stall": 5}, [moved(0, 1), moved(0, 2)], [True]),
+        ({"stall": 5}, [moved(0.5, 0.4, 0.4), moved(0.5, 0.9)], [True]),
+        ({"stall": 5}, [moved(9, 1, -1), moved(9, 99), moved(9, 99)], []),
+        ({"stall": 5}, [moved(9, 5), moved(9, 6)], []),
+        ({"stall": 5}, FALLS_LESS_IN_THE_BEST, []),
+    ],
+)
+def test_a_rules_direction_is_held_against_the_runs(rule, runs, faults):
+    status, found = conclusion(study(abort={"rules": {"mine": {"metric": "m", **rule}}}), *runs)
+    assert (status == "failed", found) == (any(faults), faults)

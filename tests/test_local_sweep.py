@@ -74,9 +74,9 @@ class TestOneJobOfManyMoods:
         return out
 
     @pytest.mark.parametrize("mode", FAILING)
-    def test_crashes_cost_their_runs_and_nothing_else(self, out, mode):
+    def test_a_campaign_of_nothing_but_crashes_searches_to_its_end_and_has_failed(self, out, mode):
         campaign = summary(out)[f"mode-{mode}"]
-        assert (campaign["status"], campaign["champion"], campaign["counts"]["failed"]) == ("done", None, 8)
+        assert (campaign["status"], campaign["champion"], campaign["counts"]["failed"]) == ("failed", None, 8)
 
     def test_a_campaign_whose_runs_all_abort_is_done_without_a_champion(self, out):
         campaign = summary(out)["mode-nan_metric"]
@@ -93,11 +93,10 @@ class TestOneJobOfManyMoods:
 
     @pytest.mark.parametrize("mode", ["fine", "large"])
     def test_only_the_champions_output_is_kept(self, out, mode):
-        (path,) = (out / "campaigns" / f"mode-{mode}").rglob("*.npz")
-        assert (path.name, np.load(path)["field"][0]) == (
-            "champion.npz",
-            summary(out)[f"mode-{mode}"]["champion"]["score"],
-        )
+        link, path = sorted((out / "campaigns" / f"mode-{mode}").rglob("*.npz"))
+        champion = summary(out)[f"mode-{mode}"]["champion"]
+        assert (link.name, path.stem, np.load(link)["field"][0]) == ("champion.npz", champion["id"], champion["score"])
+        assert link.samefile(path)
 
     def test_the_solver_has_the_jobs_cores_and_nothing_of_dragon(self, out):
         facts = np.load(out / "campaigns/mode-facts/champion.npz")

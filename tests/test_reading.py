@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -151,3 +152,59 @@ def test_try_shows_what_is_read_and_where_it_would_stop(tmp_path, capsys):
     log.write_text("nothing of interest")
     assert main(["try", str(ROOT / "examples" / "lammps.toml"), str(log)]) == 1
     assert "No pattern found: energy, score" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "value"),
+    [
+        (r"^(?P<x>\d+),[^,]*,", "4,125.48,1.9,0.1", 4),
+        (r"^(?P<x>\d+)", "4,125.48,1.9", 4),
+        (r"^(?P<x>\d+)", "4,125.48", 4),
+        (r"^\w+,(?P<x>\d+)", "train,4,100,200", 4),
+        (r"at \((?P<x>\d+)", "at (4,125.48)", 4),
+        (r"epoch (?P<x>\d+)\.\d+ ", "epoch 3.17 loss", 3),
+        (r"left (?P<x>\d+)d\d+h", "left 3d12h", 3),
+        (r"dt (?P<x>[\d.]+)-\d+", "dt 1.5-100", 1.5),
+        (r"on (?P<x>\d+)", "on 04.01.2027", 4),
+        (r"^(?P<x>.{5})", "   1012345.6", 10),
+        (r"loss (?P<x>[\d.]+)", "loss 1,234.5 ok", 1234.5),
+        (r"res (?P<x>[\d.]+).* in (?P<n>\d+)", "res 2.5e-7 in 12", 2.5e-7),
+    ],
+)
+def test_a_number_is_never_extended_over_another_field(pattern, line, value):
+    assert captured(re.search(pattern, line), "x") == value
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("{dt:10.3e}|{n:5d}|{on:>5}", " 4.988e-06|   12| true"),
+        ("{dt: .1E} {box:.1f}", " 5.0E-06 1.0 2.0"),
+        ("{{n}} {{ n }} {{n:03d}} {{{n}}}", "12 12 012 {12}"),
+        ("{n: 1} {n: {n}} {other:5d} ${n:-1}", "{n: 1} {n: 12} {other:5d} ${n:-1}"),
+        ("{dt}", "0.000004988346256123246"),
+    ],
+)
+def test_format_codes_and_doubled_braces(template, text):
+    assert fill(template, {"dt": 4.988346256123246e-06, "n": 12, "on": True, "box": [1, 2]}) == text
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False) | st.integers(-20, 20).map(lambda power: 10.0**power))
+def test_a_float_is_written_so_that_yaml_and_c_read_that_float(value):
+    text = fill("{x}", {"x": value})
+    assert yaml.safe_load(text) == float(text) == value
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "words"),
+    [
+        ("abort.rules.conserved.warmup=100", 1, "ended inside the warm-up of the rule 'conserved'"),
+        ("abort.rules.conserved.patience=5", 1, "too short for the rule 'conserved' (patience = 5)"),
+        ("experiment.success='^Total wall time'", 1, "It would have failed"),
+        ("experiment.success='^survived'", 0, "Its score: 0.01"),
+    ],
+)
+def test_try_says_what_would_not_work_in_a_campaign(tmp_path, capsys, setting, code, words):
+    (log := tmp_path / "old.log").write_text(" 0 3 -2.0\n 50 1.6 -2.0\n 100 1.7 -2.0\nsurvived 0.01\n")
+    assert main(["try", str(ROOT / "examples" / "lammps.toml"), str(log), "--set", setting]) == code
+    assert words in capsys.readouterr().out

@@ -133,7 +133,7 @@ def test_a_person_can_abort_a_live_run_and_a_waiting_one(tmp_path):
 
 def test_the_median_rule_uses_earlier_rounds_also_after_a_resume(tmp_path):
     command = ["pipeline.campaign", SOLVERS / "moody.toml", "--out", tmp_path]
-    settings = sets("abort.rules.slow={metric='size', median=3}", "campaign.candidates=9")
+    settings = sets("abort.rules.slow={metric='size', median=3, goal='minimize'}", "campaign.candidates=9")
     run(*command, *settings, *sets("campaign.rounds=1"), cwd=tmp_path)
     run(*command, *settings, cwd=tmp_path)
     runs = runs_of(tmp_path)

@@ -48,6 +48,8 @@ def test_setting_a_swept_key_fixes_it():
         ("parameters.freq.start=9", ["start = 9", "from -3 to 5"]),
         ("sweep.campaign.seed=1", ["expected a list"]),
         ("sweep.campaign.seed=[1, 1]", ["twice"]),
+        (f"campaign.start=[{', '.join(['{freq=1}'] * 19)}]", ["19 points", "only 18 runs"]),
+        ("abort.rules.a={metric='m', median=101}", ["could never fire", "at most 100"]),
         ("campaign.rounds", ["KEY=VALUE"]),
         ("campaign.rounds=[1,", ["TOML value"]),
     ],

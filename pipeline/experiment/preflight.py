@@ -1,5 +1,6 @@
 """Trying a study's files before anything is submitted."""
 
+import contextlib
 import functools
 import json
 import os
@@ -60,7 +61,9 @@ def inspect(grid: Grid) -> list[Sources]:
 
 def _paths_in(command: str, fixed: dict[str, Any]) -> list[str]:
     """The program, and the scripts among its arguments."""
-    program, *arguments = (fill(word, fixed) for word in shlex.split(command))
+    program, *arguments = words = shlex.split(command)
+    with contextlib.suppress(ValueError):  # A bad format code is explained with the templates' others.
+        program, *arguments = (fill(word, fixed) for word in words)
     return [program, *(word for word in arguments if word.endswith(SCRIPTS))]
 
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pipeline.report.intervals import deviation, half_width
+from pipeline.report.intervals import CONFIDENCE, deviation, half_width
 
 # The share of sweeps of equal settings that may claim a difference. Under 5%, as scores are seldom quite normal.
-FALSE_CLAIMS = 0.04
+FALSE_CLAIMS = 0.03
 # Of two seeds, each may well have been lucky for the same setting, by about the same amount.
 MIN_SEEDS_FOR_SCORES = 3
 # A sweep of more settings takes its typical noise from the pairs among the first so many.
@@ -107,7 +107,7 @@ class _Paired:
         return sum(trial.merit is None for trial in self._trials[name])
 
     def as_good_as_the_best(self) -> list[str]:
-        mean = {name: statistics.mean(merits) for name, merits in self._merits.items()}
+        mean = {name: statistics.fmean(merits) for name, merits in self._merits.items()}
         leader = max(mean, key=lambda name: (-self.missing(name), mean[name]))
         # "Not clearly worse" is not enough: with few seeds, that would let a cheap setting that loses the champion win.
         enough = mean[leader] - deviation(self._merits[leader])
@@ -122,11 +122,11 @@ class _Paired:
 
     def contrast(self, name: str, other: str) -> Contrast:
         gaps, theirs = self._gaps(name, other), self._trials[other]
-        gap, half = statistics.mean(gaps), self._score_margin(deviation(gaps))
+        gap, half = statistics.fmean(gaps), self._score_margin(deviation(gaps))
         savings = [
             rival.cost - _charged(own, rival.failed) for own, rival in zip(self._trials[name], theirs, strict=True)
         ]
-        margin = half_width(deviation(savings), self._seeds, 1 - FALSE_CLAIMS / (len(self._trials) - 1))
+        margin = half_width(deviation(savings), self._seeds, 1 - (1 - CONFIDENCE) / (len(self._trials) - 1))
         return Contrast(
             other=other,
             score_gap=gap * self._scale,
@@ -134,7 +134,7 @@ class _Paired:
             score_gap_high=(gap + half) * self._scale,
             saving=sum(savings) / (sum(rival.cost for rival in theirs) or 1),
             scored_better=self._better(name, other),
-            cheaper=statistics.mean(savings) > margin,
+            cheaper=statistics.fmean(savings) > margin,
             other_found_nothing=self.missing(other) == self._seeds > self.missing(name),
         )
 
@@ -153,7 +153,7 @@ class _Paired:
         if self._seeds < MIN_SEEDS_FOR_SCORES:
             return False
         # A few gaps may agree by chance, above all where a campaign either finds the optimum or does not.
-        return statistics.mean(gaps) > self._score_margin(max(deviation(gaps), self._typical_noise))
+        return statistics.fmean(gaps) > self._score_margin(max(deviation(gaps), self._typical_noise))
 
     def _repeats_itself(self, name: str) -> bool:
         """Whether every seed gave the very same champion, so that chance has no part in it."""

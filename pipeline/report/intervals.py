@@ -12,7 +12,9 @@ Estimate = dict[str, float | None]
 def deviation(values: Sequence[float]) -> float:
     """The sample's standard deviation, which is 0 for one value."""
     scale = max(map(abs, values)) or 1.0
-    return scale * statistics.stdev(value / scale for value in values) if len(values) > 1 else 0.0
+    offsets = [value / scale - values[0] / scale for value in values]  # Equal values give exactly 0.
+    mean = statistics.fmean(offsets)
+    return scale * (math.hypot(*(offset - mean for offset in offsets)) / math.sqrt(max(len(values) - 1, 1)))
 
 
 def half_width(spread: float, count: int, confidence: float) -> float:
