@@ -176,6 +176,7 @@ def test_the_users_own_rule_decides_and_its_fault_is_not_the_runs(program, home)
         ("true {x:10.3q}", {}, r"\{x:10.3q\} cannot write 1"),
         ("true {x:d}", {"params": {"x": {"low": 0, "high": 1}}}, "cannot write 0.0"),
         ("true {x:.2f}", {"params": {"x": {"low": 1e-4, "high": 1}}}, "writes 0.0001 as 0.00"),
+        ("true '{{ x | float }}'", {}, "has a filter"),
         ("./missing", {}, "add it to files"),
         ("./plain", {}, "chmod"),
         ("./windows", {}, "Windows line endings"),

@@ -67,7 +67,7 @@ def test_an_incomparable_change_is_refused_by_name_with_the_record_intact(tmp_pa
 def test_to_confirm_a_rules_direction_keeps_the_runs(tmp_path):
     rule = "abort={rules.poor={metric='amplitude', median=1}}"
     (campaign,) = frozen(tmp_path, rule)
-    finish_a_round(campaign, initial={"amplitude": 0})
+    finish_a_round(campaign, trends={"poor": 1})
     assert campaign.result().status == "failed"
     (campaign,) = frozen(tmp_path, rule, "abort.rules.poor.goal=minimize")
     assert (campaign.result().status, campaign.result().champion.score) == ("incomplete", 1)

@@ -106,7 +106,7 @@ def test_a_retried_failure_is_pending_again_and_its_time_stays_spent():
 def test_a_rule_that_cannot_fire_stops_the_campaign_unless_a_longer_run_could_wake_it(idle, lengths, expected):
     settings = study(abort={"metric": "m", "threshold": 1, "warmup": 100, "patience": 50})
     runs = [
-        {"score": 1, "last_step": length, "idle_rules": {"threshold": reason} if reason else {}}
+        {"score": 1, "last_step": length, "steps": length, "idle_rules": {"threshold": reason} if reason else {}}
         for reason, length in zip(idle, lengths, strict=True)
     ]
     assert conclusion(settings, *runs) == expected
@@ -114,7 +114,7 @@ def test_a_rule_that_cannot_fire_stops_the_campaign_unless_a_longer_run_could_wa
 
 def moved(first, last, score=None):
     verdict = Verdict(rule="mine", step=9, evidence="") if score is None else None
-    return {"initial": {"m": first}, "metrics": {"m": last}, "score": score, "verdict": verdict}
+    return {"trends": {"mine": 1 if last > first else -1}, "metrics": {"m": last}, "score": score, "verdict": verdict}
 
 
 RISING_IS_GOOD = [moved(0, n, 10 * n) for n in (1, 2, 3)]

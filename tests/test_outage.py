@@ -85,10 +85,22 @@ def test_an_outage_that_a_text_rule_catches_is_one_too():
     assert outage and len(final) == 6
 
 
-@given(st.integers(0, 1000))
-def test_a_blip_costs_no_result(seed):
-    final, _, outage = play(lambda c, call: (no_licence if call == 8 else works)(c), seed=seed)
-    assert (outage, list(final.values())) == (None, [Status.DONE] * 18)
+@given(st.integers(0, 1000), st.integers(2, 12), st.integers(1, 9))
+def test_an_outage_that_passes_costs_no_result(seed, start, length):
+    final, _, outage = play(lambda c, call: (no_licence if 0 <= call - start < length else works)(c), seed=seed)
+    assert set(final.values()) == {Status.DONE} and (outage or len(final) == 18)
+
+
+def test_an_outage_is_found_behind_a_launchers_last_words_and_among_infeasible_points():
+    def solver(candidate, call):
+        if candidate.index == 0:
+            return crashes(candidate, infeasible=True)
+        if call > 8 or candidate.index == 5:
+            return crashes(candidate, f"{'no licence' if call > 8 else 'tangled'}\nmpirun detected an exit\n-----")
+        return works(candidate)
+
+    final, _, outage = play(solver)
+    assert outage and len(final) == 6 + 1
 
 
 def test_an_infinite_score_is_the_solvers_answer_and_is_not_tested():

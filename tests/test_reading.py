@@ -168,6 +168,7 @@ def test_try_shows_what_is_read_and_where_it_would_stop(tmp_path, capsys):
         (r"on (?P<x>\d+)", "on 04.01.2027", 4),
         (r"^(?P<x>.{5})", "   1012345.6", 10),
         (r"loss (?P<x>[\d.]+)", "loss 1,234.5 ok", 1234.5),
+        (r"E = (?P<x>[\d.]+).*T = (?P<t>\S+)", "E = 12,345.6 T = 300", 12345.6),
         (r"res (?P<x>[\d.]+).* in (?P<n>\d+)", "res 2.5e-7 in 12", 2.5e-7),
     ],
 )
@@ -208,3 +209,7 @@ def test_try_says_what_would_not_work_in_a_campaign(tmp_path, capsys, setting, c
     (log := tmp_path / "old.log").write_text(" 0 3 -2.0\n 50 1.6 -2.0\n 100 1.7 -2.0\nsurvived 0.01\n")
     assert main(["try", str(ROOT / "examples" / "lammps.toml"), str(log), "--set", setting]) == code
     assert words in capsys.readouterr().out
+
+
+def test_a_number_is_not_extended_over_what_another_pattern_reads():
+    assert read(b"[INFO] 3,125.48\n", patterns=[r"] (?P<step>\d+)", r",(?P<score>\S+)"])[0] == [(3, {})]

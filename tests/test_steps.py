@@ -27,7 +27,7 @@ def cost(steps):
         (range(5, 61, 5), 60),
         (range(0, 2001, 50), 2000),
         ([200], 200),
-        ([10, 15], 15),
+        ([1000, 1042], 1042),
         ([*range(1, 31)] * 3, 90),
         ([*range(10, 31, 10)] * 2 + [10], 70),
         ([1, 1, 2, 2, 3, 3], 3),
@@ -43,12 +43,13 @@ def test_cost_follows_the_work_done(steps, expected):
     assert cost(steps) == expected
 
 
-def test_a_second_counter_for_another_metric_costs_little():
+@pytest.mark.parametrize("kind", [int, float])
+def test_a_second_counter_for_another_metric_costs_little(kind):
     counter = StepCounter()
     for batch in range(1, 1001):
         counter.add(batch, {"loss": 1})
         if batch % 100 == 0:
-            counter.add(batch // 100, {"accuracy": 1})
+            counter.add(kind(batch // 100), {"accuracy": 1})
     assert counter.total == 1010
 
 
@@ -94,6 +95,7 @@ def paired(*steps):
         ({"growth": 100}, staged([1, 1], [2**step for step in range(30)]), 12),
         ({"above": 0.5, "warmup": 20, "patience": 5}, paired(*[(0.9, 0.0018)] * 30), 49),
         ({"above": 0.5, "patience": 2}, paired((1, 1, 1), (0, 0, 0), (0, 1, 0), (0, 0, 1)), 12),
+        ({"above": 0.5, "patience": 3}, paired([0], [0], [1] * 500), 14),
         ({"drift": 0.1}, paired(*[(0.9, 0.001)] * 9), None),
         ({"drift": 0.1}, paired((0.9, 0.001), (0.9, 0.002)), 4),
         ({"stall": 1}, paired(*((1, 0.5**step) for step in range(1, 9))), None),
@@ -131,7 +133,45 @@ def test_a_rule_function_sees_each_step_whole_and_at_once():
     reports = [(step, metrics) for step in range(1, 9) for metrics in ({}, {"a": step}, {"b": 2.5})]
     count = next(count for count, report in enumerate(reports, 1) if watch.judge(*report))
     assert count == 12
-    assert seen[1:] == [{"step": step, "a": step, "b": 2.5} for step in range(1, 5)]
+    assert seen == [{"step": step, "a": step, "b": 2.5} for step in range(1, 5)]
+
+
+def test_a_rule_function_is_not_shown_a_step_before_its_last_value():
+    rules = {"mine": lambda trace: trace[-1]["m"] > 1e-6}
+    watch = Watch(Abort(rules={"mine": {"function": "r.py:f"}}), functions=rules)
+    reports = paired(*[(1, 1e-9)] * 3, (1, 1e-3, 1e-9), (1, 1e-3), (1,))
+    assert [verdict.step for step, value in reports if (verdict := watch.judge(step, {"m": value}))] == [5]
+
+
+def test_without_step_numbers_a_rule_function_sees_each_metrics_latest_value():
+    rules = {"mine": lambda trace: trace[-1]["co"] * trace[-1]["p"] > 20}
+    watch = Watch(Abort(rules={"mine": {"function": "r.py:f"}}), functions=rules, numbered=False)
+    reports = [each for n in range(1, 9) for each in ((n, {"co": n}), (2 * n - 1, {"p": n}), (2 * n, {"p": n}))]
+    assert 12 < next(count for count, report in enumerate(reports, 1) if watch.judge(*report)) <= 15
+
+
+def test_a_nan_lasts_also_when_the_time_has_become_nan():
+    log = b"step 0.1 res 1\nstep 0.2 res 1\n" + b"step NaN res NaN\n" * 50
+    assert read(log, abort={"nonfinite_patience": 3})[1].verdict.rule == "nonfinite"
+
+
+def test_a_trend_starts_at_the_first_number_after_the_warm_up():
+    watch = Watch(Abort(rules={"mine": {"metric": "m", "stall": 9, "warmup": 1}}, nonfinite_patience=2))
+    for step, value in staged([0, math.nan, 5, 4]):
+        watch.judge(step, {"m": value})
+    assert watch.trends() == {"mine": -1}
+
+
+def test_a_rule_function_passes_over_a_step_without_its_metrics_and_not_over_its_own_mistake():
+    def watch_with(rule):
+        watch = Watch(Abort(rules={"mine": {"function": "r.py:f"}}), functions={"mine": rule})
+        for report in [(0, {"a": 1}), (1, {"a": 1}), (1, {"b": 2}), (2, {"a": 1})]:
+            assert watch.judge(*report) is None
+        return watch.end_step(), watch.idle_rules()
+
+    assert watch_with(lambda trace: trace[-1]["a"] > trace[-1]["b"]) == (None, {})
+    with pytest.raises(KeyError):
+        watch_with(lambda trace: trace[-1]["typo"])
 
 
 def test_a_step_that_lacks_a_metric_is_judged_when_it_ends():

@@ -3,10 +3,15 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import pipeline
 from pipeline.cli import main
+from pipeline.experiment.preflight import inspect
+from pipeline.records.folder import Folder
+from pipeline.records.freeze import freeze
+from pipeline.study.load import load_study
 from tests.support import ROOT, rows
 
 
@@ -35,3 +40,17 @@ def test_a_stored_sweep_gives_its_results_again_from_its_journals(name, tmp_path
         steps, amplitude = results.traces("threshold-50")["it0-e2"]["amplitude"]
         assert steps[0] == 5 and len(amplitude) == len(steps)
         assert results.output("threshold-50")["wave"].any()
+
+
+def test_a_sweep_of_format_1_that_stopped_in_mid_round_gives_its_champions_output_and_resumes(tmp_path):
+    out = shutil.copytree(ROOT / "tests" / "stored" / "format1", tmp_path / "out")
+    home, wave = out / "campaigns" / "threshold-50", pipeline.load_results(out).output("threshold-50")["wave"]
+    (home / "staged").mkdir()
+    (home / "champion.npz").rename(home / "staged" / "it1-e0.npz")
+    np.savez(home / "champion.npz", wave=[0])
+    assert np.array_equal(pipeline.load_results(out).output("threshold-50")["wave"], wave)
+    grid = load_study(None, ["campaign.rounds=4"])
+    campaigns = freeze(Folder(out), grid, inspect(grid), 4)
+    assert [(each.result().status, each.history().planned) for each in campaigns] == [("incomplete", 18)] * 4
+    assert np.array_equal(pipeline.load_results(out).output("threshold-50")["wave"], wave)
+    assert np.array_equal(np.load(home / "champion.npz")["wave"], wave)

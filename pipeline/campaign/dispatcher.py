@@ -228,6 +228,7 @@ class Dispatcher:
             last_step=outcome.verdict.step if outcome.verdict else counter.step,
             stride=counter.stride,
             idle_rules=told.idle_rules,
+            trends=told.trends,
             infeasible=outcome.infeasible,
             reports=live.trace.reports,
             metrics=metrics,

@@ -1,8 +1,8 @@
 """Telling an outage from a bad region of parameters, before a failure is recorded as the solver's result.
 
-A failure of a kind that the campaign has not seen is put to two tests. The run is tried once more, in case the
-trouble has passed. If it fails again, a point that worked before is run as a *control*. If the control works, such
-failures are the solver's own, and are not tested again. If it does not, the machine is at fault.
+A failure of a kind that the campaign has not seen is put to two tests. First a point that worked before is run as a
+*control*: if that fails too, the machine is at fault. If it works, the failed run is tried once more, in case the
+trouble has passed. If it fails again, such failures are the solver's own, and are not tested again.
 """
 
 import re
@@ -13,6 +13,7 @@ from pipeline.records.experiment import OUTSIDE_RULES, Experiment, Status
 from pipeline.study.abort import Abort
 
 CONTROLS = 2  # So many must fail in a row: a solver may also fail by chance.
+MAX_KINDS = 5  # A solver whose failures all read differently would otherwise have each one tested.
 MIN_STREAK = 4  # A whole round of failures, and at least so many, is tested even if their kind is known.
 # When the job ends, an untested failure is recorded as such only if it has waited this long for its test.
 LONG_WAIT_S = 60
@@ -30,10 +31,10 @@ class Orders:
     outage: str | None = None  # Why the campaign must stop.
 
 
-def symptom(run: Experiment) -> str:
-    """What failures of one kind have in common: their first and last words, without numbers and paths."""
-    lines = run.reason.splitlines() or [""]
-    return re.sub(r"\S*[\d/]\S*", "#", f"{bool(run.reports)} {lines[0]} {lines[-1]}")
+def symptoms(run: Experiment) -> set[str]:
+    """The lines of its reason, without numbers and paths, and whether it had reported."""
+    lines = {" ".join(re.sub(r"\S*[\d/]\S*", "", line).split()) for line in run.reason.splitlines()}
+    return lines | {f"reported: {bool(run.reports)}"}
 
 
 class OutageTest:
@@ -42,76 +43,81 @@ class OutageTest:
     def __init__(self, abort: Abort, earlier: Iterable[Experiment] = (), tried_twice: Iterable[str] = ()) -> None:
         # An error message or a silence is how a missing licence or a hung file system looks to these rules.
         self._alarms = {name for name, rule in abort.rules.items() if rule.text or rule.silence_s}
-        self._known: set[str] = set()
+        self._known: set[str] = set()  # The symptoms of the solver's own failures.
+        self._kinds = 0
         self._tried_twice = set(tried_twice)
         self._held: list[Experiment] = []
         self._workers: list[Experiment] = []  # The best controls.
         self._longest_s = 0.0
-        self._streak = 0
-        self._second_tries: set[str] = set()  # In flight.
+        self._streak = 0  # Of runs that have not shown the machine to work.
         self._on_trial: list[Experiment] = []  # What the control in flight is to decide on.
         self._failed_controls = 0
+        self._second_try: str | None = None  # In flight.
         for run in earlier:
             if self._is_suspect(run):
-                self._known.add(symptom(run))
+                self._known |= symptoms(run)
             else:
                 self._note(run)
 
     def run_ended(self, run: Experiment, orders: Orders) -> None:
         """Take in a run's outcome, which must not be an interruption."""
-        was_second_try = run.id in self._second_tries
-        self._second_tries.discard(run.id)
+        if was_second_try := run.id == self._second_try:
+            self._second_try = None
+        self._streak += 1
         if self._is_suspect(run):
             self._held.append(run)
-            self._streak += 1
+            if was_second_try:
+                self._blame([run], orders)
             return
         orders.final.append(run)
         if self._note(run):
             self._streak = 0
-            orders.final += self._take(each for each in self._held if symptom(each) in self._known)
-            if was_second_try:  # The trouble has passed, so the others deserve a second try too.
-                self._try_again([each for each in self._held if each.id not in self._tried_twice], orders)
+            if was_second_try:  # The trouble has passed, so the others deserve another try too.
+                orders.again += self._take(self._held)
+            orders.final += self._take(filter(self._is_known, self._held))
 
     def control_ended(self, control: Experiment, orders: Orders) -> None:
-        on_trial, self._on_trial = self._on_trial, []
+        on_trial, self._on_trial = [run for run in self._on_trial if run in self._held], []
         if control.status is Status.INTERRUPTED:
             return
-        if not self._is_suspect(control):
-            self._failed_controls = self._streak = 0
-            self._known.update(map(symptom, on_trial))
-            orders.final += self._take(each for each in self._held if symptom(each) in self._known)
+        if self._is_suspect(control):
+            self._failed_controls += 1
+            if self._failed_controls >= CONTROLS:
+                orders.again += self._take(self._held)
+                orders.outage = (
+                    f"stopped for an outage: {control.id} worked before and does not now, so the fault is not in the "
+                    "parameters. No run is blamed. When the cause is mended, the same command goes on.\n"
+                    f"{control.reason}"
+                )
             return
-        self._failed_controls += 1
-        if self._failed_controls >= CONTROLS:
-            orders.again += self._take(self._held)
-            orders.outage = (
-                f"stopped for an outage: {control.id} worked before and does not now, so the fault is not in the "
-                f"parameters. No run is blamed. When the cause is mended, the same command goes on. {control.reason}"
-            )
+        # If an earlier control failed, there was trouble, whatever the failures look like.
+        doubtful = [run for run in on_trial if self._failed_controls or not (self._is_known(run) or self._is_dear(run))]
+        self._failed_controls = self._streak = 0
+        if doubtful:
+            self._second_try = doubtful[0].id
+            orders.again += self._take(doubtful[:1])
+        else:
+            self._blame(on_trial, orders)
 
     def decide(self, round_size: int, others_running: bool, orders: Orders) -> None:
-        """Start the next test, or let go of the failures that need none or can have none."""
-        if self._on_trial or self._second_tries:
+        """Start a control, or let go of the failures that need none or can have none."""
+        if self._on_trial or self._second_try:
             return
         if not self._held:
             self._failed_controls = 0
             return
-        new = [run for run in self._held if symptom(run) not in self._known]
-        all_failed = not others_running and len(self._held) >= round_size and self._streak >= MIN_STREAK
-        if not self._workers or not (new or all_failed or self._failed_controls):
-            if not others_running:
-                orders.final += self._take(self._held)
-        elif new and not any(run.id in self._tried_twice for run in new) and self._is_cheap(new[0]):
-            self._try_again(new[:1], orders)
-        else:
+        all_failed = not others_running and self._streak >= max(round_size, MIN_STREAK)
+        if self._workers and (all_failed or self._failed_controls or not all(map(self._is_known, self._held))):
             self._on_trial = list(self._held)
             orders.control = self._workers[self._failed_controls % len(self._workers)]
             orders.control_only_starts = not any(run.reports for run in self._held)
+        elif not others_running:
+            orders.final += self._take(self._held)
 
     def wind_up(self, now: float, orders: Orders) -> None:
         """Let go of all failures, as no more tests can run."""
         for run in self._take(self._held):
-            trusted = symptom(run) in self._known or now - run.started - run.seconds > LONG_WAIT_S
+            trusted = self._is_known(run) or now - run.started - run.seconds > LONG_WAIT_S
             (orders.final if trusted and not self._failed_controls else orders.again).append(run)
 
     def _is_suspect(self, run: Experiment) -> bool:
@@ -119,9 +125,19 @@ class OutageTest:
             return not run.infeasible
         return bool(run.verdict and run.verdict.rule in self._alarms and not run.audit)
 
-    def _is_cheap(self, run: Experiment) -> bool:
-        """Whether a second try costs less than a good run or a few seconds. A time-out does not."""
-        return run.seconds <= max(self._longest_s, CHEAP_S) and not run.reason.startswith("timed out")
+    def _is_known(self, run: Experiment) -> bool:
+        return self._kinds >= MAX_KINDS or symptoms(run) <= self._known
+
+    def _is_dear(self, run: Experiment) -> bool:
+        """Whether to do without a second try: it has had one, or would take longer than a good run."""
+        slow = run.seconds > max(self._longest_s, CHEAP_S) or run.reason.startswith("timed out")
+        return slow or run.id in self._tried_twice
+
+    def _blame(self, runs: list[Experiment], orders: Orders) -> None:
+        """Take these failures, and all like them, for the solver's own."""
+        self._kinds += not all(map(self._is_known, runs))
+        self._known.update(*map(symptoms, runs))
+        orders.final += self._take(filter(self._is_known, self._held))
 
     def _note(self, run: Experiment) -> bool:
         """Say whether the run shows that the machine works, and keep it as a control if it is a good one."""
@@ -134,11 +150,6 @@ class OutageTest:
             self._workers.sort(key=lambda each: (each.status is not Status.DONE, each.seconds))
             self._workers = [each for each in self._workers[:CONTROLS] if each.status is self._workers[0].status]
         return True
-
-    def _try_again(self, runs: list[Experiment], orders: Orders) -> None:
-        orders.again += self._take(runs)
-        self._tried_twice.update(run.id for run in runs)
-        self._second_tries.update(run.id for run in runs)
 
     def _take(self, runs: Iterable[Experiment]) -> list[Experiment]:
         taken = {run.id: run for run in runs}

@@ -232,7 +232,7 @@ class Supervisor:
         orders, interrupted = self._receive(desk)
         standing = desk.recorder.standing
         if not (orders.outage or self._stopping):
-            desk.outage_test.decide(standing.round_size, bool(desk.outstanding or interrupted), orders)
+            desk.outage_test.decide(standing.round_size, bool(desk.outstanding or interrupted or orders.again), orders)
         self._record(desk, orders, interrupted)
         if orders.outage:
             raise Outage(orders.outage)

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Iterable
 
 # Fortran drops the letter from an exponent of three digits, and fills a field that overflows with stars.
 _NUMBER = re.compile(
@@ -29,26 +30,32 @@ def parse(text: str) -> float | None:
     return _value(found) if found and not _MORE_DIGITS.match(text, found.end()) else None
 
 
-def captured(match: re.Match[str], name: str) -> float | None:
-    """The number that a pattern's group begins. Where the group stops short, as in `1.0` of `1.0+100`, all of it."""
+def captured(match: re.Match[str], name: str, others: Iterable[re.Match[str] | None] = ()) -> float | None:
+    """The number that a pattern's group begins. Where the group stops short, as in `1.0` of `1.0+100`, all of it.
+
+    `others` are what the other patterns found in the same line.
+    """
     line, (start, end) = match.string, match.span(name)
     if end < len(line) and line[end] in _MAY_GO_ON:
         whole = _NUMBER.match(line, end - len(line[start:end].lstrip()))
-        if whole and whole.end() > end and not _is_another_field(match, name, whole):
+        if whole and whole.end() > end and not _is_another_field(match, name, whole, others):
             return _value(whole)
     return parse(line[start:end])
 
 
-def _is_another_field(match: re.Match[str], name: str, whole: re.Match[str]) -> bool:
+def _is_another_field(
+    match: re.Match[str], name: str, whole: re.Match[str], others: Iterable[re.Match[str] | None]
+) -> bool:
     """Whether the text by which `whole` is longer than the group belongs to something else."""
     line, end = match.string, match.end(name)
     if _MORE_DIGITS.match(line, whole.end()) and line[whole.end()] == ".":
         return True  # A date or a version.
     if whole["grouped"] and "," in line[end : whole.end()]:
         before, after = line[: whole.start()], line[whole.end() :]
-        if match.end() > end or not before.strip() or before[-1] not in " \t=:" or re.match(r",\S", after):
+        if not before.strip() or before[-1] not in " \t=:" or re.match(r",\S", after):
             return True  # A row of comma-separated values.
-    if _has_fixed_width(match.re, name) or any(end <= first < whole.end() for first, _ in match.regs[1:]):
+    groups = (span for each in (match, *others) if each for span in each.regs[1:])
+    if _has_fixed_width(match.re, name) or any(end <= first < whole.end() for first, _ in groups):
         return True
     if match.end() == end:
         return False

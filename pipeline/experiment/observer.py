@@ -47,7 +47,7 @@ class Observer:
             if rule.function
         }
         solver = study.experiment
-        self.watch = Watch(study.abort, baselines, functions, solver.pattern_names - {"score"} if functions else ())
+        self.watch = Watch(study.abort, baselines, functions, solver.numbers_steps)
         self._success = re.compile(solver.success) if solver.success else None  # Until a line has matched it.
         self.verdict: Verdict | None = None
         self.score: float | None = None
@@ -66,7 +66,7 @@ class Observer:
 
     def start(self) -> None:
         """The solver starts now, so its silence counts from here."""
-        self._started = self._clock()
+        self._started = self._heard[None] = self._clock()
 
     def finish(self) -> None:
         """No more of the run is to come."""
@@ -78,8 +78,8 @@ class Observer:
         return self._success is not None
 
     def report(self, step: float, metrics: dict[str, float]) -> None:
-        if self.verdict is None and step != self.watch.step:
-            self._rule(self.watch.end_step())
+        if self.verdict is None:
+            self._rule(self.watch.before(step, metrics))
         if self.verdict is None:
             self._heard[None] = now = self._clock()
             if self.watch.silences:
@@ -122,8 +122,9 @@ class Observer:
     def _read(self, line: str) -> None:
         values: dict[str, float] = {}
         step = self.watch.step
-        for index, pattern in enumerate(self._patterns):
-            if (match := pattern.search(line)) and (found := self._values(match)):
+        matches = [pattern.search(line) for pattern in self._patterns]
+        for index, match in enumerate(matches):
+            if match and (found := self._values(match, matches)):
                 values |= found
                 if not self._numbered and found.keys() != {"score"}:
                     step = self._counts[index] = self._counts[index] + 1
@@ -135,12 +136,12 @@ class Observer:
                 step = number
             self.report(step, values)
 
-    def _values(self, match: re.Match[str]) -> dict[str, float]:
+    def _values(self, match: re.Match[str], others: list[re.Match[str] | None]) -> dict[str, float]:
         values = {}
         for name, text in match.groupdict().items():
             if text is None:
                 continue
-            if (number := numbers.captured(match, name)) is not None:
+            if (number := numbers.captured(match, name, others)) is not None:
                 is_count = name == "step" and number.is_integer() and not _TIME.search(text)
                 values[name] = int(number) if is_count else number
                 continue
@@ -168,7 +169,7 @@ def _ask(reference: str, base: Path, trace: list[dict[str, float]]) -> Any:
         answer = function(trace)
         return answer if isinstance(answer, str) else bool(answer)
     except (Exception, SystemExit) as error:
-        raise RuleError(f"the rule {reference} failed: {error!r}\n{traceback.format_exc(-3)}") from None
+        raise RuleError(f"the rule {reference} failed: {error!r}\n{traceback.format_exc(-3)}") from error
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, before)

@@ -45,6 +45,7 @@ class Outcome:
     metrics: dict[str, float] | None = None  # At the verdict, if the run went on after it.
     steps: float | None = None  # The same.
     idle_rules: dict[str, Idle] = field(default_factory=dict)
+    trends: dict[str, int] = field(default_factory=dict)
     infeasible: bool = False
     has_output: bool = False
     full_disk: bool = False

@@ -88,7 +88,7 @@ class Run:
             outcome = self._audited(self._condemned, outcome)
         outcome.started = started
         outcome.reason = "\n".join(filter(None, [outcome.reason, self._observer.remark()]))
-        outcome.idle_rules = self._observer.watch.idle_rules()
+        outcome.idle_rules, outcome.trends = self._observer.watch.idle_rules(), self._observer.watch.trends()
         message = {Kind.REPORTS: marshal.dumps(self._batch), Kind.OUTCOME: pickle.dumps(outcome)}
         if outcome.has_output and (size := os.fstat(self._output).st_size):
             message[Kind.OUTPUT] = os.pread(self._output, size, 0)
@@ -100,7 +100,7 @@ class Run:
     def _set_up(self) -> Outcome | None:
         """Run the commands that come first, and give an outcome if one ends the run. Their output is only logged."""
         for line in self._solver.setup:
-            sink = self._streams.open(self._log.write)
+            sink = self._streams.open(self._log_unread)
             code = self._attend(
                 Child(functools.partial(command.set_up, self._order, line), self._order.folder, sink, sink)
             )
@@ -142,12 +142,16 @@ class Run:
             self._order.staged_path.unlink(missing_ok=True)
         return condemned
 
+    def _log_unread(self, chunk: bytes) -> None:
+        self._observer.text("")
+        self._log.write(chunk)
+
     def _text_reader(self, log: Log | None) -> Callable[[bytes], None]:
         self._lines.append(lines := Lines())
 
         def consume(chunk: bytes) -> None:
-            if self._lines and not self._stop:
-                self._observer.text(lines.feed(chunk))
+            if not self._stop:
+                self._observer.text(lines.feed(chunk) if self._lines else "")
             if log:
                 log.write(chunk)
 
@@ -211,7 +215,7 @@ class Run:
         self._look_due_s = self._age.seconds + min(max(_LOOK_AFTER_SHARE * self._age.seconds, shortest_s), longest_s)
         # A solver that catches SIGTERM may answer it with a partial score and an exit code of 0.
         self._maybe_signalled = self._maybe_signalled or child.catches_sigterm()
-        quiet_s = int(self._observer.quiet_s() // QUIET_NOTICE_S * QUIET_NOTICE_S) if self._lines else 0
+        quiet_s = int(self._observer.quiet_s() // QUIET_NOTICE_S * QUIET_NOTICE_S)
         if quiet_s != self._told_quiet_s:
             self._told_quiet_s = quiet_s
             self._channel.send({Kind.QUIET: b"%d" % quiet_s}, backlog=BACKLOG_BYTES)

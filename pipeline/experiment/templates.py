@@ -25,6 +25,7 @@ class Templates:
         texts = {name: read_template(path) for name, path in copied.items() if name.endswith(TEMPLATE)}
         texts["experiment.setup"] = "\n".join(solver.setup)
         texts |= {f"experiment.{key}": getattr(solver, key) or "" for key in ("command", "stdin", "log")}
+        self._filtered = {name: where for where, text in texts.items() for name in re.findall(r"\{\{ *(\w+) *\|", text)}
         self._found = dict.fromkeys(
             (where, found["name"], found["code"])
             for where, text in texts.items()
@@ -34,6 +35,9 @@ class Templates:
 
     def check(self, parameters: dict[str, Parameter]) -> Iterator[str]:
         """Give warnings, and raise InputError for what is certainly a mistake."""
+        if name := next((name for name in self._filtered if name in parameters), None):
+            problem = f"{self._filtered[name]}: {{{{ {name} | ... }}}} has a filter, which cannot be applied"
+            raise InputError(f"{problem}; write {{{name}}}, or give a format code as in {{{name}:10.3e}}")
         for where, name, code in self._found:
             if code and name in parameters:
                 yield from _check_code(f"{where}: {{{name}:{code}}}", code, parameters[name])

@@ -76,6 +76,7 @@ class Experiment(Candidate):
     last_step: int | float | None = None  # As the solver numbered it. Format 1 has this under `steps`.
     stride: int | float | None = None
     idle_rules: dict[str, Idle] = {}
+    trends: dict[str, int] = {}  # By rule, the sign of its metric's change since the warm-up.
     infeasible: bool = False  # It failed by giving an infinite score, which is the solver's own answer.
     reports: int = 0
     metrics: dict[str, float] = {}

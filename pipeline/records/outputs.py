@@ -1,6 +1,7 @@
 """The arrays that a campaign's leading runs returned, each under its run's id."""
 
 import os
+import shutil
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ class Outputs:
         if champion and champion.has_output and not self._folder.exists():
             if (old := self.of_champion(champion.id)).exists():
                 (draft := self.home / ".outputs").mkdir(exist_ok=True)
-                _link_as(old, draft / self.path(champion.id).name)
+                shutil.copyfile(old, draft / self.path(champion.id).name)
                 draft.rename(self._folder)
             self.crown(champion)
         for path in self.home.glob("staged/*.npz"):
@@ -59,5 +60,8 @@ class Outputs:
 def _link_as(path: Path, name: Path) -> None:
     if not (name.exists() and name.samefile(path)):
         (draft := name.with_name(f".{name.name}.link")).unlink(missing_ok=True)
-        os.link(path, draft)
+        try:
+            os.link(path, draft)
+        except OSError:  # BeeGFS and AFS make no hard links between folders.
+            draft.symlink_to(os.path.relpath(path, name.parent))
         draft.replace(name)

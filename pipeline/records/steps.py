@@ -8,6 +8,10 @@ import math
 
 # A first step that is more than this many strides from 0 continues an earlier run, whose steps are not ours.
 RESTART_STRIDES = 10
+# When a solver blows up, its time may stop advancing, or become NaN. So once a step has this many times the values of
+# any earlier one, or the first step has so many, each further value counts as a step for a rule's patience.
+STUCK_AFTER_TIMES = 10
+FIRST_STUCK_AFTER = 10_000
 
 
 class StepCounter:
@@ -17,9 +21,10 @@ class StepCounter:
         self.step: float = 0
         self.timed = False
         self.counted: float = 0
-        self.inherited: float = 0  # The part of `counted` that an earlier run took. It is known from the second step.
+        self.inherited: float = 0  # The part of `counted` that an earlier run took. It shows at the third step.
         self._distinct = 0
         self._stride: float = 0
+        self._first_metric = ""
         # Solvers may keep two counters, such as batches for the loss and epochs for the accuracy.
         self._last_by_metric: dict[str, float] = {}
 
@@ -40,19 +45,23 @@ class StepCounter:
         if step == previous or step == 0:  # Step 0 is the state before any work.
             return
         self._distinct += 1
-        if self.timed or isinstance(step, float):
+        if self._distinct == 1:
+            self._first_metric = metric
+        if self.timed or (isinstance(step, float) and metric == self._first_metric):
             self.timed, self.counted, self.inherited = True, self._distinct, 0
             return
-        if previous < step:
-            advance = step - (own_previous if previous < own_previous < step else previous)
+        if isinstance(step, float):
+            advance: float = 1  # Of a second counter, such as "epoch 1.0".
+        elif previous < step:
+            advance = step - (own_previous if previous < own_previous < step else int(previous))
         elif own_previous < step:
             advance = step - own_previous
         else:
             advance = min(abs(step), self._stride or 1)
         if self._distinct == 2:
             self._stride = advance
-            if self.counted > RESTART_STRIDES * advance:
-                self.inherited = self.counted - advance
+        elif self._distinct == 3 and advance == self._stride and self.counted - advance > RESTART_STRIDES * advance:
+            self.inherited = self.counted - 2 * advance
         self.counted += advance
 
 
@@ -62,6 +71,8 @@ class Place:
     def __init__(self) -> None:
         self.stage = 0
         self.step = self.previous_step = self._first_step = math.nan
+        self.count = 0  # Of the steps so far.
+        self.is_stuck = False
         self.index = 0  # Among the values of this step.
         self._last_index = 0  # The highest that an earlier step has reached.
 
@@ -77,9 +88,13 @@ class Place:
         """
         if step == self.step:
             self.index += 1
+            usual = FIRST_STUCK_AFTER if math.isnan(self.previous_step) else STUCK_AFTER_TIMES * (self._last_index + 1)
+            self.is_stuck = self.index >= usual
+            self.count += self.is_stuck
             return False
+        self.count += 1
         if self.index:
-            self._last_index, self.index = max(self._last_index, self.index), 0
+            self._last_index, self.index, self.is_stuck = max(self._last_index, self.index), 0, False
         self.previous_step, self.step = self.step, step
         if step > self.previous_step:
             return False

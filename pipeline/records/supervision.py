@@ -40,28 +40,25 @@ def findings(study: Study, runs: Sequence[Experiment], idle: dict[str, Idle]) ->
     rules = study.abort.all_rules
     ends = [run.last_step or 0 for run in done]
     for name, reason in idle.items() if done else ():
-        fixed_length = len(done) > 1 and max(ends) - min(ends) <= SAME_LENGTH * abs(max(ends))
+        # `stall` is in the solver's own steps, which may be times, and `patience` counts them.
+        lengths = ends if rules[name].stall else [run.steps for run in done]
+        fixed_length = len(done) > 1 and max(lengths) - min(lengths) <= SAME_LENGTH * abs(max(lengths))
         text = (
             f"every run {describe_idle(name, rules[name], reason)}, so that rule could never have fired. "
             f"The last step of a finished run was at most {max(ends):g}. Lower the setting, or remove the rule"
         )
         yield Finding(text, is_fault=reason is Idle.WARMUP or fixed_length)
+    fired = [rules[run.verdict.rule] for run in runs if run.verdict and run.verdict.rule in rules]
+    bad_when_high = {rule.metric for rule in fired if rule.growth or (rule.above is not None and rule.below is None)}
     for name, rule in rules.items():
-        if rule.goal is None and (rule.stall or rule.median) and not _known_to_be_bad_when_high(study, rule):
+        if rule.assumes_goal and rule.metric not in bad_when_high:
             yield from _direction(name, rule, runs, study.experiment.sign)
-
-
-def _known_to_be_bad_when_high(study: Study, rule: Rule) -> bool:
-    others = (other for other in study.abort.all_rules.values() if other.metric == rule.metric)
-    return any(
-        other.growth or (other.above is not None and other.below is None and not other.is_off) for other in others
-    )
 
 
 def _direction(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -> Iterator[Finding]:
     """Without a `goal`, the rule takes lower values for better. This says where the runs do not bear that out."""
     metric = rule.metric or ""
-    runs = [run for run in runs if math.isfinite(run.metrics.get(metric, math.nan)) and metric in run.initial]
+    runs = [run for run in runs if math.isfinite(run.metrics.get(metric, math.nan))]
     done = [run for run in runs if run.status is Status.DONE]
     stopped = [run for run in runs if run.verdict and run.verdict.rule == name]
     if len(done) < (rule.median or 0):
@@ -69,10 +66,7 @@ def _direction(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -> 
 
     def rising(among: Sequence[Experiment]) -> float:
         """From -1 if the metric fell in all of these runs, to 1 if it rose in all."""
-        moves = [
-            (run.metrics[metric] > run.initial[metric]) - (run.metrics[metric] < run.initial[metric]) for run in among
-        ]
-        return sum(moves) / max(len(moves), 1)
+        return sum(run.trends.get(name, 0) for run in among) / max(len(among), 1)
 
     def finding(evidence: str, is_fault: bool = True) -> Finding:
         cure = 'Give the rule goal = "maximize" if higher is better, or goal = "minimize" if it is right'

@@ -188,7 +188,7 @@ def _fate(leader: Sample, sample: Sample) -> str:
     try:
         if any(rule.function for rule in changed):
             verify(frozen.sources.checked, frozen.base)
-        (stop,) = Rejudge(recorded.abort, study.abort, frozen.base).stops(run, trace, baselines)
+        (stop,) = Rejudge(recorded, study.abort, frozen.base).stops(run, trace, baselines)
     except PipelineError:
         return "unknown"  # The rule's file has changed or gone, or fails on this trace.
     if stop is not None and stop < math.inf:

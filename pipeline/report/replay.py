@@ -82,7 +82,7 @@ def _add(campaign: Campaign, abort: Abort, levels: list[float], totals: list[dic
     history = campaign.history()
     if history.champion and (missing := abort.watched - history.reported):
         raise InputError(f"{campaign.id} has no such trace: {unknown('metric', min(missing), history.reported)}")
-    rejudge = Rejudge(campaign.study.abort, abort, campaign.frozen.base, levels)
+    rejudge = Rejudge(campaign.study, abort, campaign.frozen.base, levels)
     for run, trace, baselines in with_baselines(history, campaign.traces(), abort):
         for total, stop in zip(totals, rejudge.stops(run, trace, baselines), strict=True):
             _count(total, run, stop, run is history.champion)

@@ -9,6 +9,7 @@ from pipeline.records.campaign import Campaign, Result
 from pipeline.records.experiment import Experiment, Status
 from pipeline.records.history import CampaignStatus, History
 from pipeline.records.steps import RESTART_STRIDES
+from pipeline.records.supervision import SAME_LENGTH
 from pipeline.records.trace import Trace
 
 UNITS = ("steps", "core_seconds")
@@ -111,7 +112,7 @@ def _ended_early(champion: Experiment, done: list[Experiment]) -> float | None:
     if not peers:
         return None
     # A planner crowds around a run that dies with a good score, so a length that the longest share comes first.
-    longest_is_usual = len(peers) > 1 and peers[-1].steps == peers[-2].steps
+    longest_is_usual = len(peers) > 1 and peers[-2].steps >= (1 - SAME_LENGTH) * peers[-1].steps
     usual = peers[-1] if longest_is_usual else peers[len(peers) // 2]
     # With a larger time step, fewer steps reach the same time.
     same_time = isinstance(champion.last_step, float) and champion.last_step >= EARLY_END * (usual.last_step or 0)

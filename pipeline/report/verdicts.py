@@ -9,10 +9,12 @@ from pathlib import Path
 from pipeline.errors import PipelineError
 from pipeline.records.experiment import OUTSIDE_RULES, Experiment, Status, Verdict
 from pipeline.records.history import History
+from pipeline.records.steps import Place
 from pipeline.records.trace import Series, Trace
 from pipeline.rules import Baselines, Peers, Watch
 from pipeline.study import usercode
 from pipeline.study.abort import Abort, Rule
+from pipeline.study.model import Study
 
 # After how many steps of work a run would stop: infinity for never, and None for unknown.
 Stop = float | None
@@ -33,9 +35,10 @@ def with_baselines(
 
 
 class Rejudge:
-    """Applies the rules of `abort`, with each of the rising `thresholds`, to runs that were made under `recorded`."""
+    """Applies the rules of `abort`, with each of the rising `thresholds`, to runs that were made under `study`."""
 
-    def __init__(self, recorded: Abort, abort: Abort, base: Path, thresholds: Sequence[float] = ()) -> None:
+    def __init__(self, study: Study, abort: Abort, base: Path, thresholds: Sequence[float] = ()) -> None:
+        recorded, self._numbered = study.abort, study.experiment.numbers_steps
         self._recorded, self._abort, self._base = recorded, abort, base
         self._thresholds = thresholds or [abort.threshold]
         self._changed = {name: rule for name, rule in abort.rules.items() if rule != recorded.rules.get(name)}
@@ -85,10 +88,10 @@ class Rejudge:
     def _replay(self, trace: Trace, rules: dict[str, Rule], baselines: Baselines) -> float:
         try:
             functions = {name: usercode.load(r.function, self._base) for name, r in rules.items() if r.function}
-            watch = Watch(self._abort.with_rules(rules), baselines, functions)
+            watch = Watch(self._abort.with_rules(rules), baselines, functions, self._numbered)
             spent = 0.0
             for (step, metrics), cost in zip(trace.reports(), trace.costs(), strict=True):
-                if step != watch.step and watch.end_step():
+                if watch.before(step, metrics):
                     return spent
                 if watch.judge(step, metrics):
                     return cost
@@ -127,12 +130,16 @@ class Rejudge:
         exempt, patience = rule.metric in self._abort.allow_nonfinite, rule.patience or 1
         values = [sign * value if exempt or math.isfinite(value) else math.nan for value in series.values]
         stops: list[Stop] = []
-        recent, last_step = deque[float](maxlen=patience), math.nan
+        recent, place, last_count = deque[float](maxlen=patience), Place(), 0
         at_least = _stretch_minima(series, values) if series.thinned and patience > 1 else values
         for step, value, cost in zip(series.steps, at_least, series.costs, strict=True):
-            if step > rule.warmup and not math.isnan(value):
-                recent.append(max(recent.pop(), value) if step == last_step else value)
-                last_step = step
+            if math.isnan(value):
+                continue
+            if patience > 1:
+                place.move_to(step)
+            if step > rule.warmup:
+                recent.append(max(recent.pop(), value) if recent and place.count == last_count else value)
+                last_count = place.count
                 while len(stops) < len(levels) and len(recent) == patience and min(recent) > levels[len(stops)]:
                     stops.append(cost)
         ceiling = _ceiling(series, values, rule.warmup) if series.thinned else -math.inf

@@ -1,10 +1,11 @@
 """The user's own rules, which are shown a run step by step."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pipeline.records.experiment import Verdict
+from pipeline.records.steps import Place
 from pipeline.rules.patience import Patience
 from pipeline.study.abort import Rule
 
@@ -16,53 +17,72 @@ Functions = Mapping[str, Callable[..., Any]]
 class FunctionRules:
     """Gathers each step's reports into one row, and calls the functions when that row is whole.
 
-    A row is taken to be whole once it has all that the step before it had, so a verdict seldom waits for the next
-    step. The first row must have the metrics that are `expected`.
+    That is certain only once the next step begins. But where the last two steps had the same metrics, once each, a
+    row that has those is judged at once. If the solver's steps are not `numbered`, a row ends when a metric comes
+    again, and keeps the earlier values of the others.
     """
 
-    def __init__(self, rules: Mapping[str, Rule], functions: Functions, expected: Iterable[str]) -> None:
+    def __init__(self, rules: Mapping[str, Rule], functions: Functions, numbered: bool) -> None:
         self._rules = {
-            name: (rules[name], function, Patience(rules[name].patience or 1)) for name, function in functions.items()
+            name: (rules[name], call, Patience(rules[name].patience or 1)) for name, call in functions.items()
         }
+        self._numbered = numbered
         self._rows: list[dict[str, float]] = []
-        self._expected = Counter(expected)
-        self._seen: Counter[str] = Counter()
+        self._place = Place()
+        self._seen: set[str] = set()  # In the latest row.
+        self._seen_before: set[str] = set()
+        self._ever_seen: set[str] = set()
+        self._expected: set[str] = set()
+        self._has_repeats = False
         self._unjudged = False
+        self._last_judged: dict[str, int] = {}
         self.steps_judged: Counter[str] = Counter()
-        self._judged_row: dict[str, dict[str, float]] = {}
+
+    def begins_row(self, step: float, metrics: dict[str, float]) -> bool:
+        if not self._rows:
+            return True
+        return step != self._rows[-1]["step"] if self._numbered else not self._seen.isdisjoint(metrics)
 
     def add(self, step: float, metrics: dict[str, float]) -> Verdict | None:
         if not metrics:
             return None
-        if not self._rows or self._rows[-1]["step"] != step:
-            self._rows.append({"step": step})
+        if self.begins_row(step, metrics):
+            carried = self._rows[-1] if self._rows and not self._numbered else {}
+            self._rows.append({**carried, "step": step})
             del self._rows[:-RECENT_STEPS]
-            self._expected, self._seen = self._seen or self._expected, Counter()
+            self._expected = self._seen if self._seen == self._seen_before else set()
+            self._seen_before, self._seen = self._seen, set()
+        self._place.move_to(step if self._numbered else self._place.count + (not self._seen))
+        self._has_repeats = self._has_repeats or not self._seen.isdisjoint(metrics)
+        self._seen.update(metrics)
+        self._ever_seen.update(metrics)
         self._rows[-1].update(metrics)
-        self._seen.update(metrics.keys())
         self._unjudged = True
-        if not self._seen >= self._expected:
-            return None
-        try:
-            return self.end_step()
-        except Exception:
-            if len(self._rows) > 1:
-                raise
-            return None  # It may need a metric that is still to come. If not, it raises again when the step ends.
+        is_whole = self._seen == self._expected and not self._has_repeats
+        return self.end_step() if is_whole or self._place.is_stuck else None
 
     def end_step(self) -> Verdict | None:
         """Judge the latest row, unless that has been done."""
         if not self._unjudged:
             return None
-        row = self._rows[-1]
+        self._unjudged = False
+        row, count = self._rows[-1], self._place.count
         for name, (rule, function, patience) in self._rules.items():
-            if row["step"] > rule.warmup and (rule.metric is None or rule.metric in row):
-                answer = function(self._rows)
-                if self._judged_row.get(name) is not row:
-                    self._judged_row[name] = row
-                    self.steps_judged[name] += 1
-                if patience.runs_out(row["step"], bool(answer)):
+            if row["step"] > rule.warmup and (rule.metric is None or rule.metric in self._seen):
+                try:
+                    answer = function(self._rows)
+                except Exception as error:
+                    if self._lacked_a_metric(error):
+                        continue
+                    raise
+                self.steps_judged[name] += self._last_judged.get(name) != count
+                self._last_judged[name] = count
+                if patience.runs_out(count, bool(answer)):
                     evidence = answer[:500] if isinstance(answer, str) else f"{rule.function} said so"
                     return Verdict(rule=name, step=row["step"], metric=rule.metric, evidence=evidence)
-        self._unjudged = False
         return None
+
+    def _lacked_a_metric(self, error: Exception) -> bool:
+        """Whether a function failed only because the row is partial, as before the first step or after a crash."""
+        may_be_partial = len(self._rows) == 1 or not self._ever_seen <= self._rows[-1].keys()
+        return may_be_partial and any(isinstance(each, KeyError) for each in (error, error.__cause__))

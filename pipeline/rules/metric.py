@@ -21,8 +21,15 @@ class MetricRule:
         self._place = Place()
         self._checks: list[tuple[Check, Patience]] = []
         self._steps = 0  # Since the warm-up, in this stage.
-        self._first_step = 0.0
+        self._first_step = self._last_value = 0.0
+        self._first_value: float | None = None
         self.idle: Idle | None = Idle.WARMUP  # Why no values whatever could have broken the rule so far.
+
+    @property
+    def trend(self) -> int:
+        """1 if the metric has risen since the warm-up, -1 if it has fallen, and otherwise 0."""
+        first = self._first_value
+        return 0 if first is None else (self._last_value > first) - (self._last_value < first)
 
     def judge(self, step: float, value: float) -> str | None:
         """The evidence, if this value breaks the rule and its patience has run out."""
@@ -31,14 +38,16 @@ class MetricRule:
             self._checks, self._steps = [], 0
         if step <= self._rule.warmup:
             return None
-        if self.idle and not place.index:
+        if not place.index:
+            self._first_value, self._last_value = value if self._first_value is None else self._first_value, value
+        if self.idle and (not place.index or place.is_stuck):
             self._count(step)
         index = min(place.index, self._last_check)
         while index >= len(self._checks):
             self._checks.append((self._kind(self._rule, self._baseline), Patience(self._patience)))
         check, patience = self._checks[index]
         evidence = check.evidence(place, value)
-        if evidence is None or not patience.runs_out(step, bool(evidence)):
+        if evidence is None or not patience.runs_out(place.count, bool(evidence)):
             return None
         return f"{evidence} in stage {place.stage + 1}," if place.stage else evidence
 

@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from pipeline.records.experiment import Idle, Verdict
+from pipeline.records.steps import Place
 from pipeline.rules.checks import CHECKS
 from pipeline.rules.functions import FunctionRules, Functions
 from pipeline.rules.medians import Baselines
@@ -18,7 +19,7 @@ class Watch:
     """Judges one run's reports and lines, in order. But for silence, the verdict depends on them alone.
 
     `functions` has the user's own rules by name. Without it they are left out, as they must be in Dragon's processes.
-    `expected` are the metrics for which they wait in the first step.
+    The steps are not `numbered` if each of a program's patterns only counts its own lines.
     """
 
     def __init__(
@@ -26,32 +27,35 @@ class Watch:
         abort: Abort,
         baselines: Baselines | None = None,
         functions: Functions | None = None,
-        expected: Iterable[str] = (),
+        numbered: bool = True,
     ) -> None:
         self.step: float = 0
         self._furthest_step: float = 0
         self._rules = rules = abort.all_rules
         self._exempt = set(abort.allow_nonfinite)
-        self._nonfinite = defaultdict[str, Patience](lambda: Patience(abort.nonfinite_patience))
+        self._nonfinite_patience = abort.nonfinite_patience
+        self._nonfinite = defaultdict[str, tuple[Place, Patience]](
+            lambda: (Place(), Patience(abort.nonfinite_patience))
+        )
         self._on_metrics = {
             name: (rule.metric, MetricRule(rule, (baselines or {}).get(name, {})))
             for name, rule in rules.items()
             if rule.metric and rule.kind in CHECKS
         }
-        self._functions = FunctionRules(rules, functions, expected) if functions else None
+        self._functions = FunctionRules(rules, functions, numbered) if functions else None
         self.fatal = {name: re.compile(rule.text) for name, rule in rules.items() if rule.text}
         self.silences = {name: rule for name, rule in rules.items() if rule.silence_s}
         self._fatal_lines: Counter[str] = Counter()
         self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
-        if self._functions and step != self.step and (verdict := self.end_step()):
+        if self._functions and (verdict := self.before(step, metrics)):
             return verdict
         self.step = step
         if step > self._furthest_step:
             self._furthest_step = step
         for metric, value in metrics.items():
-            if (metric in self._nonfinite or not math.isfinite(value)) and (verdict := self._lasts(metric, value)):
+            if (self._nonfinite_patience > 1 or not math.isfinite(value)) and (verdict := self._lasts(metric, value)):
                 return verdict
         if self._relented:
             return None
@@ -63,6 +67,10 @@ class Watch:
                 evidence = f"{metric} = {value:.6g} {evidence}"
                 return Verdict(rule=name, step=step, metric=metric, value=value, evidence=evidence)
         return self._functions.add(step, metrics) if self._functions else None
+
+    def before(self, step: float, metrics: dict[str, float]) -> Verdict | None:
+        """The verdict on the latest step, if this report ends it."""
+        return self.end_step() if self._functions and self._functions.begins_row(step, metrics) else None
 
     def end_step(self) -> Verdict | None:
         """The verdict on the latest step, if a rule function was still waiting for more of it."""
@@ -94,6 +102,10 @@ class Watch:
         found = {name: self._idle(name, rule) for name, rule in self._rules.items() if not rule.is_off}
         return {name: reason for name, reason in found.items() if reason}
 
+    def trends(self) -> dict[str, int]:
+        """Which way the metric has moved, for each rule that assumes a direction."""
+        return {name: rule.trend for name, (_, rule) in self._on_metrics.items() if self._rules[name].assumes_goal}
+
     def _idle(self, name: str, rule: Rule) -> Idle | None:
         if name in self._on_metrics:
             return self._on_metrics[name][1].idle
@@ -110,8 +122,9 @@ class Watch:
         """The verdict on a metric that has not been finite for too many steps in a row."""
         if metric in self._exempt:
             return None
-        patience = self._nonfinite[metric]
-        if not patience.runs_out(self.step, not math.isfinite(value)):
+        place, patience = self._nonfinite[metric]
+        place.move_to(self.step)
+        if not patience.runs_out(place.count, not math.isfinite(value)):
             return None
         lasted = f" for {patience.steps} steps in a row" if patience.steps > 1 else ""
         evidence = f"{metric} is {value}{lasted}"

@@ -49,6 +49,10 @@ class Rule(Model):
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
     @property
+    def assumes_goal(self) -> bool:
+        return self.goal is None and bool(self.stall or self.median)
+
+    @property
     def is_off(self) -> bool:
         """Whether its bounds are infinite, as in a sweep's campaign without aborts."""
         return self.kind in ("above", "below") and self.above in (None, math.inf) and self.below in (None, -math.inf)

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 # A code has no spaces, so that YAML's `{lr: 0.1}` is left alone; the exception is the sign in `{dt: 10.3e}`.
-_NAME_AND_CODE = r"(?P<name>[^{}\s]+?)(?::(?P<code>[^{}\s:]+| \d*\.\d+[eEfFgG]))?"
+_NAME_AND_CODE = r"(?P<name>[^{}\s]+?)(?::(?P<code>[^{}\s:]+| (?:\d+|\d*\.\d+)[deEfFgG]))?"
 # Other tools' templates double the braces, and may pad the name.
 PLACEHOLDER = re.compile(rf"(?<!\$)\{{(?P<doubled>\{{ *)?{_NAME_AND_CODE}(?(doubled) *\}})\}}")
 

@@ -112,6 +112,10 @@ class Solver(Model):
         return {name for pattern in self.patterns for name in re.compile(pattern).groupindex} - {"step"}
 
     @property
+    def numbers_steps(self) -> bool:
+        return not self.command or any("step" in re.compile(pattern).groupindex for pattern in self.patterns)
+
+    @property
     def threads(self) -> int:
         return max(1, math.floor(self.cores))
 
