@@ -1,16 +1,26 @@
 """Telling an outage from a bad region, and a hang from a long run. test_untidy.py has the same on real Dragon."""
 
 import random
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.campaign.outage import Orders, OutageTest
+from pipeline.campaign.outage import Actions, OutageTest
 from pipeline.campaign.stragglers import Pace
+from pipeline.cli import main
+from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status, Verdict
+from pipeline.records.folder import Folder
+from pipeline.records.freeze import freeze
+from pipeline.records.job import Cause, LiveRun, Running, Shape
 from pipeline.study.abort import Abort
-from tests.support import candidates, ended, study
+from pipeline.study.load import load_study
+from pipeline.study.site import load_site
+from pipeline.sweep.group import Group
+from pipeline.sweep.scheduler import Sighting, State
+from tests.support import MOODY, candidates, ended, study
 
 ABORT = Abort(rules={"fatal": {"text": "ERROR"}})
 
@@ -35,16 +45,16 @@ def play(solver, rounds=3, size=6, seed=0):
         live = [(candidate, False) for candidate in planned.values()]
         while live:
             candidate, is_control = live.pop(rng.randrange(len(live)))
-            orders, calls = Orders(), calls + 1
-            (test.control_ended if is_control else test.run_ended)(solver(candidate, calls), orders)
-            if not orders.outage:
-                test.decide(size, bool(live), orders)
-            assert not final.keys() & {run.id for run in orders.final}
-            final |= {run.id: run.status for run in orders.final}
-            if orders.outage:
-                return final, calls, orders.outage
-            live += [(planned[run.id], False) for run in orders.again]
-            if control := orders.control:
+            actions, calls = Actions(), calls + 1
+            (test.control_ended if is_control else test.run_ended)(solver(candidate, calls), actions)
+            if not actions.outage:
+                test.decide(size, bool(live), actions)
+            assert not final.keys() & {run.id for run in actions.final}
+            final |= {run.id: run.status for run in actions.final}
+            if actions.outage:
+                return final, calls, actions.outage
+            live += [(planned[run.id], False) for run in actions.again]
+            if control := actions.control:
                 live.append((candidates(control.round, size)[control.index], True))
         assert planned.keys() <= final.keys()
     return final, calls, None
@@ -119,10 +129,10 @@ def test_a_run_that_timed_out_is_not_run_twice():
 
 @pytest.mark.parametrize(("waited_s", "stands"), [(5, False), (500, True)])
 def test_a_failure_just_before_the_jobs_end_is_not_held_against_its_run(waited_s, stands):
-    test, orders = OutageTest(ABORT), Orders()
-    test.run_ended(crashes(*candidates(0, 1), started=1000), orders)
-    test.wind_up(1000 + waited_s, orders)
-    assert (len(orders.final), len(orders.again)) == (stands, not stands)
+    test, actions = OutageTest(ABORT), Actions()
+    test.run_ended(crashes(*candidates(0, 1), started=1000), actions)
+    test.wind_up(1000 + waited_s, actions)
+    assert (len(actions.final), len(actions.again)) == (stands, not stands)
 
 
 @pytest.mark.parametrize(
@@ -140,3 +150,22 @@ def test_a_failure_just_before_the_jobs_end_is_not_held_against_its_run(waited_s
 def test_when_silence_is_a_hang(experiment, longest_s, reports, quiet_s, hangs):
     pace = Pace(study(experiment={"function": "a.py:b", **experiment}), longest_s)
     assert bool(pace.hang(reports, quiet_s)) is hangs
+
+
+def test_a_straggler_is_named_by_status_and_when_its_job_runs_out_of_time(out, capsys):
+    campaigns = freeze(folder := Folder(out), load_study(MOODY), [Sources()], 1)
+    job, now, pace = folder.new_job(campaigns, Shape()), time.time(), Pace(study(), longest_s=100)
+    runs = [
+        LiveRun(
+            campaign="main", experiment=name, step=7, metrics={}, started=now - age, straggles=pace.straggles(age, 0)
+        )
+        for name, age in (("it0-e0", 290), ("it0-e1", 3600))
+    ]
+    Running(runs=runs, at=now).save(job.running_path)
+    with job.lease.held(""):
+        assert main(["status", str(out)]) == 0
+    printed = capsys.readouterr().out
+    assert "main: straggler: it0-e1 has been running for 1:00:" in printed and "it0-e0" not in printed
+    job.end(Cause.WALLTIME)
+    assert not Group(load_site("slurm"), folder, campaigns).goes_on_after(job, Sighting(State.ENDED), True)
+    assert "it0-e1 has been running for 1:00:00, at step 7. If that is a hang" in campaigns[0].result().reason

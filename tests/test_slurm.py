@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import pytest
 
@@ -116,3 +117,17 @@ def test_what_slurm_rejects_or_would_never_start_fails_in_its_words(slurm, site,
     sweep = ["pipeline.sweep", site, MOODY, "--out", out]
     assert "Invalid partition name" in run(*sweep, "--queue=nosuch", code=1, **login).output
     assert "PartitionTimeLimit" in run(*sweep, "--walltime=09:00:00", code=1, **login).output
+
+
+def test_a_suspended_job_times_no_run_out(slurm, site, out, login):
+    settings = sets("parameters.mode=gated", "campaign.rounds=1", "experiment.timeout_s=8")
+    with Command("pipeline.sweep", site, MOODY, "--out", out, *settings, **login) as driver:
+        wait_until(lambda: list(out.glob("campaigns/*/runs/*")))
+        slurm.call("scontrol", "suspend", *slurm.queue())
+        time.sleep(12)  # Slurm takes two seconds to stop a job.
+        slurm.call("scontrol", "resume", *slurm.queue())
+        time.sleep(1)
+        (out.parent / "gate").touch()
+        assert driver.finish().code == 0, driver.output
+    assert summary(out)["main"]["counts"] == {"done": 4, "aborted": 0, "failed": 0}
+    assert not journalled(out, '"interrupted"')

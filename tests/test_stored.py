@@ -24,8 +24,16 @@ def within(old, new):
     return old == new
 
 
-@pytest.mark.parametrize("name", ["format1"])
-def test_a_stored_sweep_gives_its_results_again_from_its_journals(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "campaign", "run", "metric", "first_step", "array"),
+    [
+        ("format1", "threshold-50", "it0-e2", "amplitude", 5, "wave"),
+        ("format2", "mode-licensed", "it0-e1", "size", 1, "x"),
+    ],
+)
+def test_a_stored_sweep_gives_its_results_again_from_its_journals(
+    tmp_path, name, campaign, run, metric, first_step, array
+):
     stored = ROOT / "tests" / "stored" / name
     derived = shutil.ignore_patterns("*.csv", "summary.json", "result.json")
     out = shutil.copytree(stored, tmp_path / name, ignore=derived)
@@ -37,9 +45,9 @@ def test_a_stored_sweep_gives_its_results_again_from_its_journals(name, tmp_path
     for folder in (stored, out):
         results = pipeline.load_results(folder)
         assert within(campaigns, results.summary["campaigns"])
-        steps, amplitude = results.traces("threshold-50")["it0-e2"]["amplitude"]
-        assert steps[0] == 5 and len(amplitude) == len(steps)
-        assert results.output("threshold-50")["wave"].any()
+        steps, values = results.traces(campaign)[run][metric]
+        assert steps[0] == first_step and len(values) == len(steps)
+        assert results.output(campaign)[array].any()
 
 
 def test_a_sweep_of_format_1_that_stopped_in_mid_round_gives_its_champions_output_and_resumes(tmp_path):

@@ -21,7 +21,7 @@ CHEAP_S = 10
 
 
 @dataclass
-class Orders:
+class Actions:
     """What the supervisor is to do next."""
 
     final: list[Experiment] = field(default_factory=list)  # Record these as they are.
@@ -59,7 +59,7 @@ class OutageTest:
             else:
                 self._note(run)
 
-    def run_ended(self, run: Experiment, orders: Orders) -> None:
+    def run_ended(self, run: Experiment, actions: Actions) -> None:
         """Take in a run's outcome, which must not be an interruption."""
         if was_second_try := run.id == self._second_try:
             self._second_try = None
@@ -67,24 +67,24 @@ class OutageTest:
         if self._is_suspect(run):
             self._held.append(run)
             if was_second_try:
-                self._blame([run], orders)
+                self._blame([run], actions)
             return
-        orders.final.append(run)
+        actions.final.append(run)
         if self._note(run):
             self._streak = 0
             if was_second_try:  # The trouble has passed, so the others deserve another try too.
-                orders.again += self._take(self._held)
-            orders.final += self._take(filter(self._is_known, self._held))
+                actions.again += self._take(self._held)
+            actions.final += self._take(filter(self._is_known, self._held))
 
-    def control_ended(self, control: Experiment, orders: Orders) -> None:
+    def control_ended(self, control: Experiment, actions: Actions) -> None:
         on_trial, self._on_trial = [run for run in self._on_trial if run in self._held], []
         if control.status is Status.INTERRUPTED:
             return
         if self._is_suspect(control):
             self._failed_controls += 1
             if self._failed_controls >= CONTROLS:
-                orders.again += self._take(self._held)
-                orders.outage = (
+                actions.again += self._take(self._held)
+                actions.outage = (
                     f"stopped for an outage: {control.id} worked before and does not now, so the fault is not in the "
                     "parameters. No run is blamed. When the cause is mended, the same command goes on.\n"
                     f"{control.reason}"
@@ -95,11 +95,11 @@ class OutageTest:
         self._failed_controls = self._streak = 0
         if doubtful:
             self._second_try = doubtful[0].id
-            orders.again += self._take(doubtful[:1])
+            actions.again += self._take(doubtful[:1])
         else:
-            self._blame(on_trial, orders)
+            self._blame(on_trial, actions)
 
-    def decide(self, round_size: int, others_running: bool, orders: Orders) -> None:
+    def decide(self, round_size: int, others_running: bool, actions: Actions) -> None:
         """Start a control, or let go of the failures that need none or can have none."""
         if self._on_trial or self._second_try:
             return
@@ -109,16 +109,16 @@ class OutageTest:
         all_failed = not others_running and self._streak >= max(round_size, MIN_STREAK)
         if self._workers and (all_failed or self._failed_controls or not all(map(self._is_known, self._held))):
             self._on_trial = list(self._held)
-            orders.control = self._workers[self._failed_controls % len(self._workers)]
-            orders.control_only_starts = not any(run.reports for run in self._held)
+            actions.control = self._workers[self._failed_controls % len(self._workers)]
+            actions.control_only_starts = not any(run.reports for run in self._held)
         elif not others_running:
-            orders.final += self._take(self._held)
+            actions.final += self._take(self._held)
 
-    def wind_up(self, now: float, orders: Orders) -> None:
+    def wind_up(self, now: float, actions: Actions) -> None:
         """Let go of all failures, as no more tests can run."""
         for run in self._take(self._held):
             trusted = self._is_known(run) or now - run.started - run.seconds > LONG_WAIT_S
-            (orders.final if trusted and not self._failed_controls else orders.again).append(run)
+            (actions.final if trusted and not self._failed_controls else actions.again).append(run)
 
     def _is_suspect(self, run: Experiment) -> bool:
         if run.status is Status.FAILED:
@@ -133,11 +133,11 @@ class OutageTest:
         slow = run.seconds > max(self._longest_s, CHEAP_S) or run.reason.startswith("timed out")
         return slow or run.id in self._tried_twice
 
-    def _blame(self, runs: list[Experiment], orders: Orders) -> None:
+    def _blame(self, runs: list[Experiment], actions: Actions) -> None:
         """Take these failures, and all like them, for the solver's own."""
         self._kinds += not all(map(self._is_known, runs))
         self._known.update(*map(symptoms, runs))
-        orders.final += self._take(filter(self._is_known, self._held))
+        actions.final += self._take(filter(self._is_known, self._held))
 
     def _note(self, run: Experiment) -> bool:
         """Say whether the run shows that the machine works, and keep it as a control if it is a good one."""

@@ -17,7 +17,7 @@ from pipeline.campaign import task
 from pipeline.campaign.board import Address, Board
 from pipeline.campaign.dispatcher import Dispatcher, Request
 from pipeline.campaign.orders import recipe, without_service_gpus
-from pipeline.campaign.outage import Orders, OutageTest
+from pipeline.campaign.outage import Actions, OutageTest
 from pipeline.campaign.recorder import Ended, Recorder
 from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, hosts, new_board_dict, new_queue
 from pipeline.campaign.state import State
@@ -147,9 +147,9 @@ class Supervisor:
             desk.outstanding -= self._dispatcher.withdraw(desk.campaign, reason)
         while desk.outstanding:
             self._record(desk, *self._receive(desk))
-        orders = Orders()
-        desk.outage_test.wind_up(time.time(), orders)
-        self._record(desk, orders, [])
+        actions = Actions()
+        desk.outage_test.wind_up(time.time(), actions)
+        self._record(desk, actions, [])
 
     def stop(self, _: Any) -> None:
         """Make every round in progress interrupt its runs, record them and raise Stopping."""
@@ -199,52 +199,54 @@ class Supervisor:
         )
         self._dispatcher.submit([request], first=True)
 
-    def _receive(self, desk: _Desk) -> tuple[Orders, list[Ended]]:
+    def _receive(self, desk: _Desk) -> tuple[Actions, list[Ended]]:
         """Wait for news. Gives what the outage test makes of the runs that have ended, and the interrupted ones."""
         news = [desk.inbox.get()]
         while not desk.inbox.empty():
             news.append(desk.inbox.get())
-        orders, interrupted = Orders(), []
+        actions, interrupted = Actions(), []
         desk.outstanding -= sum(map(bool, news))
         for ended in filter(None, news):
             if ended.run.status is Status.INTERRUPTED:
                 desk.interruptions[ended.run.id].append(ended.run.reason)
             if ended.is_control:
                 desk.recorder.record_control(ended)
-                desk.outage_test.control_ended(ended.run, orders)
+                desk.outage_test.control_ended(ended.run, actions)
             elif ended.run.status is Status.INTERRUPTED:
                 interrupted.append(ended)
             else:
                 desk.unrecorded[ended.run.id] = ended
                 desk.pace.add(ended.run)
-                desk.outage_test.run_ended(ended.run, orders)
-        return orders, interrupted
+                desk.outage_test.run_ended(ended.run, actions)
+        return actions, interrupted
 
-    def _record(self, desk: _Desk, orders: Orders, interrupted: list[Ended]) -> None:
-        final = [desk.unrecorded.pop(run.id) for run in orders.final]
-        unblamed = [replace(desk.unrecorded.pop(run.id), run=_unblamed(run)) for run in orders.again]
+    def _record(self, desk: _Desk, actions: Actions, interrupted: list[Ended]) -> None:
+        final = [desk.unrecorded.pop(run.id) for run in actions.final]
+        unblamed = [replace(desk.unrecorded.pop(run.id), run=_unblamed(run)) for run in actions.again]
         desk.recorder.record([*interrupted, *unblamed, *final])
-        for run in orders.final:
+        for run in actions.final:
             if run.verdict and run.verdict.rule == "manual":
                 self._folder.aborts.remove(desk.campaign.id, run.id)
 
     def _collect(self, desk: _Desk) -> list[Experiment]:
-        orders, interrupted = self._receive(desk)
+        actions, interrupted = self._receive(desk)
         standing = desk.recorder.standing
-        if not (orders.outage or self._stopping):
-            desk.outage_test.decide(standing.round_size, bool(desk.outstanding or interrupted or orders.again), orders)
-        self._record(desk, orders, interrupted)
-        if orders.outage:
-            raise Outage(orders.outage)
+        if not (actions.outage or self._stopping):
+            desk.outage_test.decide(
+                standing.round_size, bool(desk.outstanding or interrupted or actions.again), actions
+            )
+        self._record(desk, actions, interrupted)
+        if actions.outage:
+            raise Outage(actions.outage)
         for experiment, reasons in desk.interruptions.items():
             if len(reasons) >= MAX_INTERRUPTIONS:
                 raise PipelineError(f"{experiment} was interrupted {MAX_INTERRUPTIONS} times: {reasons[-1]}")
-        if interrupted or desk.outstanding or desk.unrecorded or orders.again:
+        if interrupted or desk.outstanding or desk.unrecorded or actions.again:
             self._submit(desk, [standing.pending[ended.run.id] for ended in interrupted])
-            self._submit(desk, [standing.pending[run.id] for run in orders.again], first=True)
-        if orders.control:
-            self._submit_control(desk, orders.control, orders.control_only_starts)
-        return orders.final
+            self._submit(desk, [standing.pending[run.id] for run in actions.again], first=True)
+        if actions.control:
+            self._submit_control(desk, actions.control, actions.control_only_starts)
+        return actions.final
 
 
 def _unblamed(run: Experiment) -> Experiment:

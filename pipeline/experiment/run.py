@@ -45,7 +45,7 @@ class Run:
         self._solver = order.study.experiment
         self._channel = channel
         self._resources = resources
-        self._age = Stopwatch()
+        self._started, self._age = time.time(), Stopwatch()
         audit = self._condemn if order.audited else None
         self._observer = Observer(
             order.study, order.base, order.baselines, self._on_report, audit, lambda: self._age.seconds
@@ -75,7 +75,7 @@ class Run:
 
     def execute(self) -> Message:
         """Run it, and give its last message: the outcome, the reports not yet sent, and any bulk output."""
-        started, solver = time.time(), self._solver
+        solver = self._solver
         outcome = self._set_up() or self._solve()
         seconds = self._age.advance()
         if outcome.status is Status.FAILED or solver.score or solver.log:
@@ -86,7 +86,7 @@ class Run:
         outcome.seconds = seconds
         if self._condemned and outcome.status is not Status.INTERRUPTED:
             outcome = self._audited(self._condemned, outcome)
-        outcome.started = started
+        outcome.started = self._started
         outcome.reason = "\n".join(filter(None, [outcome.reason, self._observer.remark()]))
         outcome.idle_rules, outcome.trends = self._observer.watch.idle_rules(), self._observer.watch.trends()
         message = {Kind.REPORTS: marshal.dumps(self._batch), Kind.OUTCOME: pickle.dumps(outcome)}
