@@ -29,7 +29,7 @@ def test_an_interrupted_run_stays_pending_and_a_final_outcome_never_changes():
     history = History(study())
     history.plan(planned := candidates(0, 1))
     history.add(ended(planned[0], status=Status.INTERRUPTED))
-    assert (list(history.pending), history.experiments) == (["it0-e0"], [])
+    assert (list(history.pending), history.experiments, history.restarted) == (["it0-e0"], [], {"it0-e0"})
     history.add(ended(planned[0], 1))
     history.add(ended(planned[0], 2))
     assert (history.champion.score, history.counts) == (1, {Status.DONE: 1})

@@ -37,9 +37,9 @@ def no_licence(candidate):
     return crashes(candidate, "no licence")
 
 
-def play(solver, rounds=3, size=6, seed=0):
+def play(solver, rounds=3, size=6, seed=0, tried_twice=()):
     """Run rounds as the supervisor does, in a random order. `solver` gets a candidate and the number of the call."""
-    test, final, calls, rng = OutageTest(ABORT), {}, 0, random.Random(seed)
+    test, final, calls, rng = OutageTest(ABORT, tried_twice=tried_twice), {}, 0, random.Random(seed)
     for number in range(rounds):
         planned = {candidate.id: candidate for candidate in candidates(number, size)}
         live = [(candidate, False) for candidate in planned.values()]
@@ -116,6 +116,10 @@ def test_an_outage_is_found_behind_a_launchers_last_words_and_among_infeasible_p
 def test_an_infinite_score_is_the_solvers_answer_and_is_not_tested():
     _, calls, outage = play(lambda c, _: crashes(c, infeasible=True) if c.round else works(c))
     assert (outage, calls) == (None, 18)
+
+
+def test_a_run_that_an_earlier_job_tried_needs_only_a_control():
+    assert play(lambda c, _: crashes(c) if c.id == "it1-e0" else works(c), tried_twice=["it1-e0"])[1] == 18 + 1
 
 
 def test_a_run_that_timed_out_is_not_run_twice():

@@ -134,7 +134,8 @@ class Supervisor:
         history, pace = campaign.history(), Pace(campaign.study)
         for run in history.experiments:
             pace.add(run)
-        outage_test = OutageTest(campaign.study.abort, history.experiments, history.retried)
+        # A run, its control and its second try may not fit in one job, so an earlier job's try counts.
+        outage_test = OutageTest(campaign.study.abort, history.experiments, tried_twice=history.restarted)
         return _Desk(campaign, Recorder(campaign, history, self._board), self._judge_for(campaign), outage_test, pace)
 
     def release(self, name: str) -> None:

@@ -102,7 +102,7 @@ class History(Standing):
         self.candidates: list[Candidate] = []
         self.steps: float = 0
         self.reported: set[str] = set()
-        self.retried: set[str] = set()
+        self.restarted: set[str] = set()  # The runs that were interrupted, or retried after a failure.
         self._idle: dict[str, Idle] | None = None
         self._finished: dict[str, Experiment] = {}
         self._round_bests: dict[int, Experiment] = {}
@@ -127,6 +127,8 @@ class History(Standing):
         return view
 
     def add(self, run: Experiment) -> bool:
+        if run.status is Status.INTERRUPTED:
+            self.restarted.add(run.id)
         if not super().add(run):
             return False
         self._finished[run.id] = run
@@ -147,7 +149,7 @@ class History(Standing):
         if run := self._finished.pop(candidate.id, None):
             super()._retry(candidate)
             self.steps -= run.steps
-            self.retried.add(run.id)
+            self.restarted.add(run.id)
 
     def finished(self, candidates: Iterable[Candidate]) -> list[Experiment]:
         """The outcomes of those candidates that have one."""
