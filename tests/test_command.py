@@ -189,6 +189,7 @@ def test_the_users_own_rule_decides_and_its_fault_is_not_the_runs(program, home)
         ("mpirun a", {"ranks": 2}, "adds a launcher itself"),
         ("true", {"ranks": 2, "launcher": "mpirun -n {rank}"}, "Did you mean 'ranks'"),
         ("true", {"rules": {"r": {"above": 1, "drift": 1}}}, "has above and drift"),
+        ("true {dtt}", {"params": {"dt": {"low": 0, "high": 1}}, "log": "{dt}.log"}, "Is {dtt} meant"),
         ("true {dtt}", {"params": {"dt": {"low": 0, "high": 1}}}, "Is {dtt} meant"),
         ("true", {"params": {"dt": {"low": 0, "high": 1}}, "files": ["plain"]}, r"rename that plain\.template"),
     ],

@@ -31,7 +31,9 @@ class Templates:
             for where, text in texts.items()
             for found in PLACEHOLDER.finditer(text)
         )
-        self._used = {name for _, name, _ in self._found} | {f"{name}:{code}" for _, name, code in self._found if code}
+        # The name of the log that we follow tells the program nothing.
+        passed = [(name, code) for where, name, code in self._found if where != "experiment.log"]
+        self._used = {name for name, _ in passed} | {f"{name}:{code}" for name, code in passed if code}
 
     def check(self, parameters: dict[str, Parameter]) -> Iterator[str]:
         """Give warnings, and raise InputError for what is certainly a mistake."""
