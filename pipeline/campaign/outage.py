@@ -47,6 +47,7 @@ class OutageTest:
         self._kinds = 0
         self._tried_twice = set(tried_twice)
         self._held: list[Experiment] = []
+        self._symptoms: dict[str, set[str]] = {}  # Of those, by id: they are asked for whenever a run ends.
         self._workers: list[Experiment] = []  # The best controls.
         self._longest_s = 0.0
         self._streak = 0  # Of runs that have not shown the machine to work.
@@ -66,6 +67,7 @@ class OutageTest:
         self._streak += 1
         if self._is_suspect(run):
             self._held.append(run)
+            self._symptoms[run.id] = symptoms(run)
             if was_second_try:
                 self._blame([run], actions)
             return
@@ -77,7 +79,7 @@ class OutageTest:
             actions.final += self._take(filter(self._is_known, self._held))
 
     def control_ended(self, control: Experiment, actions: Actions) -> None:
-        on_trial, self._on_trial = [run for run in self._on_trial if run in self._held], []
+        on_trial, self._on_trial = [run for run in self._on_trial if run.id in self._symptoms], []
         if control.status is Status.INTERRUPTED:
             return
         if self._is_suspect(control):
@@ -116,9 +118,10 @@ class OutageTest:
 
     def wind_up(self, now: float, actions: Actions) -> None:
         """Let go of all failures, as no more tests can run."""
-        for run in self._take(self._held):
+        for run in self._held:
             trusted = self._is_known(run) or now - run.started - run.seconds > LONG_WAIT_S
             (actions.final if trusted and not self._failed_controls else actions.again).append(run)
+        self._take(self._held)
 
     def _is_suspect(self, run: Experiment) -> bool:
         if run.status is Status.FAILED:
@@ -126,7 +129,7 @@ class OutageTest:
         return bool(run.verdict and run.verdict.rule in self._alarms and not run.audit)
 
     def _is_known(self, run: Experiment) -> bool:
-        return self._kinds >= MAX_KINDS or symptoms(run) <= self._known
+        return self._kinds >= MAX_KINDS or self._symptoms[run.id] <= self._known
 
     def _is_dear(self, run: Experiment) -> bool:
         """Whether to do without a second try: it has had one, or would take longer than a good run."""
@@ -136,7 +139,7 @@ class OutageTest:
     def _blame(self, runs: list[Experiment], actions: Actions) -> None:
         """Take these failures, and all like them, for the solver's own."""
         self._kinds += not all(map(self._is_known, runs))
-        self._known.update(*map(symptoms, runs))
+        self._known.update(*(self._symptoms[run.id] for run in runs))
         actions.final += self._take(filter(self._is_known, self._held))
 
     def _note(self, run: Experiment) -> bool:
@@ -154,4 +157,6 @@ class OutageTest:
     def _take(self, runs: Iterable[Experiment]) -> list[Experiment]:
         taken = {run.id: run for run in runs}
         self._held = [run for run in self._held if run.id not in taken]
+        for name in taken:
+            del self._symptoms[name]
         return list(taken.values())

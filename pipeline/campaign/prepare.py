@@ -48,12 +48,13 @@ def require_fit(grid: Grid, machines: list[Machine], per_job: int) -> None:
         Ledger[None](machines).capacity(solver)
 
 
-def programs(grid: Grid, shape: Shape) -> set[str]:
-    """The programs and launchers that runs will look for outside their own folder."""
+def programs(grid: Grid, shape: Shape) -> dict[str, str]:
+    """The programs and launchers that runs will look for outside their own folder, each with its setting."""
     solvers = [point.study.experiment for point in grid.points]
-    names = {shlex.split(command)[0] for solver in solvers for command in solver.commands}
-    names |= {shlex.split(solver.launcher or shape.mpi_launcher)[0] for solver in solvers if solver.ranks}
-    return {name for name in names if "{" not in name and (name.startswith("/") or "/" not in name)}
+    names = {solver.program: "command" for solver in solvers if solver.command}
+    names |= {shlex.split(solver.launcher or shape.mpi_launcher)[0]: "command" for solver in solvers if solver.ranks}
+    names |= {shlex.split(line)[0]: "setup" for solver in solvers for line in solver.setup}
+    return {name: key for name, key in names.items() if "{" not in name and (name.startswith("/") or "/" not in name)}
 
 
 def require_environment(grid: Grid, shape: Shape, succeeds: Callable[[str], bool]) -> None:
@@ -61,11 +62,9 @@ def require_environment(grid: Grid, shape: Shape, succeeds: Callable[[str], bool
     for name in {point.study.llm.api_key_env for point in grid.points if point.study.uses_llm} - {None}:
         if not succeeds(f'test -n "${name}"'):
             raise InputError(f"llm.api_key_env: {name} will not be set in the job. Under PBS, use llm.api_key_file.")
-    for name in sorted(programs(grid, shape)):
+    for name, setting in sorted(programs(grid, shape).items()):
         if not succeeds(f"command -v {shlex.quote(name)}"):
             hint = f" To run the one beside the study, write ./{name}" if (grid.base / name).is_file() else ""
-            in_setup = any(shlex.split(line)[0] == name for p in grid.points for line in p.study.experiment.setup)
-            setting = "setup" if in_setup else "command"
             raise InputError(f"experiment.{setting}: there is no program {name} on the job's PATH.{hint}")
 
 

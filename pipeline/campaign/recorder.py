@@ -8,7 +8,7 @@ from pipeline.campaign.board import Board
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.files import remove_tree, write_atomically
-from pipeline.records.history import History, Standing
+from pipeline.records.history import Standing
 from pipeline.records.journal import Entry, Writer
 from pipeline.records.trace import Trace
 from pipeline.rules import Peers
@@ -28,15 +28,15 @@ class Ended:
 class Recorder:
     """The only writer of a campaign's journal in this job."""
 
-    def __init__(self, campaign: Campaign, history: History, board: Board) -> None:
-        self.standing = Standing(campaign.study, campaign.journal())
+    def __init__(self, campaign: Campaign, standing: Standing, earlier: list[Experiment], board: Board) -> None:
+        self.standing = standing
         self._campaign = campaign
         self._board = board
         self._journal = Writer(campaign.journal_path)
         self._traces = Writer(campaign.traces_path)
         self.peers = Peers(campaign.study.abort)
         traces = campaign.traces() if self.peers.rules else {}
-        for run in history.experiments if traces else ():
+        for run in earlier if traces else ():
             if run.status is Status.DONE and run.id in traces:
                 self.peers.add(run.order, traces[run.id])
 

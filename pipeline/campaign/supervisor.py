@@ -33,6 +33,7 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.files import verify
 from pipeline.records.folder import Folder
+from pipeline.records.history import History, Standing
 from pipeline.records.job import Job, LiveRun, Running
 
 MAX_INTERRUPTIONS = 3
@@ -131,12 +132,15 @@ class Supervisor:
         return {"outcomes": outcomes}
 
     def _open_desk(self, campaign: Campaign) -> _Desk:
-        history, pace = campaign.history(), Pace(campaign.study)
-        for run in history.experiments:
+        study, entries = campaign.study, list(campaign.journal())
+        history, pace = History(study, entries), Pace(study)
+        earlier = history.experiments
+        for run in earlier:
             pace.add(run)
         # A run, its control and its second try may not fit in one job, so an earlier job's try counts.
-        outage_test = OutageTest(campaign.study.abort, history.experiments, tried_twice=history.restarted)
-        return _Desk(campaign, Recorder(campaign, history, self._board), self._judge_for(campaign), outage_test, pace)
+        outage_test = OutageTest(study.abort, earlier, tried_twice=history.restarted)
+        recorder = Recorder(campaign, Standing(study, entries), earlier, self._board)
+        return _Desk(campaign, recorder, self._judge_for(campaign), outage_test, pace)
 
     def release(self, name: str) -> None:
         """Forget a campaign that is over, or that another agent has failed on."""

@@ -57,7 +57,7 @@ class Observer:
         self._patterns = [re.compile(pattern) for pattern in solver.patterns]
         wanted = (*self._patterns, *self.watch.fatal.values(), *filter(None, [self._success]))
         self._screens = [_screen(pattern) for pattern in wanted]
-        self._numbered = any("step" in pattern.groupindex for pattern in self._patterns)
+        self._numbered = solver.patterns_have_step
         self._counts: Counter[int] = Counter()
         self._score_is_watched = "score" in study.watched
         self._heard: dict[str | None, float] = {}

@@ -12,7 +12,7 @@ from pipeline.records.history import CampaignStatus
 from pipeline.report.answer import MAX_NAMED, in_words, listed
 from pipeline.report.decision import Decision, Kind, Trial, decide
 from pipeline.report.intervals import estimate
-from pipeline.report.sample import MANY_FAILURES, Sample
+from pipeline.report.sample import Sample, are_many
 from pipeline.report.verdicts import Rejudge, with_baselines
 from pipeline.rules import Baselines
 from pipeline.study.base import shown
@@ -132,7 +132,7 @@ def _unfit(peers: list[Sample]) -> dict[str, str]:
         excess = max(counts["failed"] - failed - max(aborted - counts["aborted"], 0) for failed, aborted in tallies)
         if differences:
             unfit[sample.campaign.id] = f"having had another budget ({', '.join(differences)})"
-        elif excess >= max(MANY_FAILURES * sum(counts.values()), 2):
+        elif are_many(excess, sum(counts.values())):
             unfit[sample.campaign.id] = "having lost far more runs to failures than the other settings"
     return unfit
 

@@ -54,6 +54,14 @@ def live_runs(jobs: list[Job]) -> list[LiveRun]:
     return [run for job in jobs if job.lease.holder() for run in job.running().runs]
 
 
+def _name_stragglers(runs: list[LiveRun], named: set[tuple[str, str, float]]) -> None:
+    """Each attempt at a run is named once."""
+    for run in runs:
+        if run.straggles and (key := (run.campaign, run.experiment, run.started)) not in named:
+            named.add(key)
+            say(run.as_straggler())
+
+
 def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
     follower = followers[run.campaign]
     watched = follower.campaign.study.watched
@@ -81,18 +89,16 @@ def progress(
         current = jobs()
         names = [name for job in current for name in job.ticket.campaigns if name in folder.campaigns]
         followers = {name: followers.get(name) or Follower(folder.campaigns[name]) for name in names}
-        running = (
-            [run for run in live_runs(current) if run.campaign in followers] if show_runs or start >= runs_due else []
-        )
-        for run in running:
-            if run.straggles and (key := (run.campaign, run.experiment, run.started)) not in named:
-                named.add(key)
-                say(run.as_straggler())
-        runs = [_row(run, followers) for run in running] if show_runs else []
+        runs = []
+        if show_runs or start >= runs_due:
+            running = [run for run in live_runs(current) if run.campaign in followers]
+            _name_stragglers(running, named)
+            runs = [_row(run, followers) for run in running] if show_runs else []
         if start >= runs_due and (runs or not show_runs):
             runs_due = start + RUNS_INTERVAL_S
-            for row in [] if live.console.is_terminal else runs[:MAX_ROWS]:
-                say("{}: {} running, step {}: {}; best so far {}".format(*row))
+            if not live.console.is_terminal:
+                for row in runs[:MAX_ROWS]:
+                    say("{}: {} running, step {}: {}; best so far {}".format(*row))
         if live.console.is_terminal:
             active = sorted(followers.values(), key=lambda follower: not follower.standing.pending)[:MAX_ROWS]
             columns = ["campaign", "round", "best", "done", "aborted", "failed"]

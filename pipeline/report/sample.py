@@ -67,6 +67,11 @@ class Sample:
         )
 
 
+def are_many(failures: int, runs: int) -> bool:
+    """One failure never is, however small the campaign."""
+    return failures >= max(MANY_FAILURES * runs, 2)
+
+
 def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | None:
     sign, target = history.study.experiment.sign, history.study.campaign.target
     if target is None:
@@ -98,7 +103,7 @@ def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
         )
     yield from (finding.text for finding in history.findings())
     failed = sum(run.status is Status.FAILED and not run.infeasible for run in history.experiments)
-    if failed >= max(MANY_FAILURES * history.planned, 2):
+    if are_many(failed, history.planned):
         yield f"{failed} of {history.planned} runs failed. If the machine was at fault, use --retry-failed"
     earlier = sum(run.round < len(history.rounds) - 1 for run in done)
     for name, rule in study.abort.rules.items():

@@ -41,6 +41,7 @@ class Rejudge:
         recorded, self._numbered = study.abort, study.experiment.numbers_steps
         self._recorded, self._abort, self._base = recorded, abort, base
         self._thresholds = thresholds or [abort.threshold]
+        self._short_form = abort.all_rules["threshold"] if abort.metric else None
         self._changed = {name: rule for name, rule in abort.rules.items() if rule != recorded.rules.get(name)}
         short_forms = {(each.metric, each.warmup, each.patience) for each in (recorded, abort)}
         self._same_short_form = len(short_forms) == 1
@@ -71,7 +72,6 @@ class Rejudge:
         # A rule that the run had is known not to have fired, unless it was switched off for an audit.
         rules = self._abort.rules if run.audit else self._changed
         stops: list[Stop] = [None] if self._stricter_on_nonfinite and trace.thinned else []
-        whole = Trace(experiment=run.id, metrics={k: s for k, s in trace.metrics.items() if not s.thinned})
         replayable = {}
         for name, rule in rules.items():
             series = trace.metrics.get(rule.metric or "")
@@ -82,7 +82,8 @@ class Rejudge:
             else:
                 replayable[name] = rule
         if replayable or self._stricter_on_nonfinite or run.audit:
-            stops.append(self._replay(whole, replayable, baselines))
+            whole = {name: series for name, series in trace.metrics.items() if not series.thinned}
+            stops.append(self._replay(Trace(experiment=run.id, metrics=whole), replayable, baselines))
         return stops
 
     def _replay(self, trace: Trace, rules: dict[str, Rule], baselines: Baselines) -> float:
@@ -109,10 +110,9 @@ class Rejudge:
         return stops or [None]
 
     def _by_thresholds(self, run: Experiment, trace: Trace) -> list[Stop]:
-        abort = self._abort
-        if not (series := trace.metrics.get(abort.metric or "")):
+        rule = self._short_form
+        if not (rule and (series := trace.metrics.get(rule.metric or ""))):
             return [math.inf] * len(self._thresholds)
-        rule = Rule(metric=abort.metric, above=abort.threshold, warmup=abort.warmup, patience=abort.patience)
         stops = self._crossings(series, rule, 1, self._thresholds)
         if not (series.thinned and self._same_short_form):
             return stops

@@ -112,8 +112,12 @@ class Solver(Model):
         return {name for pattern in self.patterns for name in re.compile(pattern).groupindex} - {"step"}
 
     @property
+    def patterns_have_step(self) -> bool:
+        return any("step" in re.compile(pattern).groupindex for pattern in self.patterns)
+
+    @property
     def numbers_steps(self) -> bool:
-        return not self.command or any("step" in re.compile(pattern).groupindex for pattern in self.patterns)
+        return not self.command or self.patterns_have_step
 
     @property
     def threads(self) -> int:
