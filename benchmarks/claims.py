@@ -9,7 +9,7 @@ import argparse
 import random
 from collections.abc import Callable
 
-from pipeline.report.decision import Decision, Kind, Trial, decide
+from pipeline.analysis.decision import Decision, Kind, Trial, decide
 from pipeline.report.terminal import show_table
 
 Draw = Callable[[random.Random], float]

@@ -71,15 +71,15 @@ def sweep(study: Path, *settings: str) -> tuple[float, list[Experiment]]:
 def fill(folder: Folder, candidates: int = 6, reports: int = 0) -> None:
     """Give every campaign of a frozen reference sweep the records of a finished one, without running anything."""
     for campaign in folder.campaigns.values():
-        history, entries, traces = History(campaign.study), [], []
+        history, entries, traces = History(campaign.spec), [], []
         while history.conclusion()[0] == "incomplete":
-            entries.append(Entry(planned=Planning(campaign.study, HERE).next(history, candidates, candidates)))
+            entries.append(Entry(planned=Planning(campaign.spec, HERE).next(history, candidates, candidates)))
             history.update(entries[-1:])
             for candidate in list(history.pending.values()):
                 freq, trace, watch, verdict = (
                     candidate.params["freq"],
                     TraceBuilder(),
-                    Watch(campaign.study.abort),
+                    Watch(campaign.spec.abort),
                     None,
                 )
                 for step in range(1, reports + 1):

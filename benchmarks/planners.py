@@ -21,7 +21,7 @@ from pipeline.records.experiment import Candidate, Experiment
 from pipeline.records.history import History
 from pipeline.report.terminal import show_table
 from pipeline.rules import Watch
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 ROUNDS = 25
 PLANNERS = {
@@ -33,9 +33,9 @@ PLANNERS = {
 }
 
 
-def study_of(name: str, planner: str = "random", seed: int = 0) -> Study:
+def study_of(name: str, planner: str = "random", seed: int = 0) -> CampaignSpec:
     rules = {"blowup": {"metric": "size", "growth": 100}} if planner.endswith("+growth") else {}
-    return Study(
+    return CampaignSpec(
         experiment={"function": "problems.py:solve", "goal": "minimize"},
         parameters=PROBLEMS[name].space,
         campaign={"planner": PLANNERS[planner], "seed": seed},
@@ -54,8 +54,8 @@ def survey(name: str) -> tuple[float, float]:
     return float(np.sort(np.where(diverged, np.inf, scores))[19]), float(diverged.mean())
 
 
-def outcome(study: Study, candidate: Candidate, trace: np.ndarray, score: float) -> Experiment:
-    watch, known = Watch(study.abort), {**dict(candidate), "initial": {"size": trace[0]}}
+def outcome(spec: CampaignSpec, candidate: Candidate, trace: np.ndarray, score: float) -> Experiment:
+    watch, known = Watch(spec.abort), {**dict(candidate), "initial": {"size": trace[0]}}
     for step, size in enumerate(trace.tolist(), 1):
         if verdict := watch.judge(step, {"size": size}):
             return Experiment(**known, status="aborted", verdict=verdict, steps=step, metrics={"size": size})
@@ -64,12 +64,12 @@ def outcome(study: Study, candidate: Candidate, trace: np.ndarray, score: float)
 
 def campaign(name: str, planner: str, seed: int, target: float) -> tuple[float, bool]:
     """The steps spent up to the end of the round that reaches the target, and whether one did."""
-    study = study_of(name, planner, seed)
-    history, planning = History(study), Planning(study, Path(__file__).parent)
+    spec = study_of(name, planner, seed)
+    history, planning = History(spec), Planning(spec, Path(__file__).parent)
     for _ in range(ROUNDS * (8 if planner == "random" else 1)):
         history.plan(candidates := planning.next(history, 6, 6))
         for run in zip(candidates, *PROBLEMS[name].solve([candidate.params for candidate in candidates]), strict=True):
-            history.add(outcome(study, *run))
+            history.add(outcome(spec, *run))
         if history.champion and history.champion.score <= target:
             return history.steps, True
     return history.steps, False

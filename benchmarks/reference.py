@@ -10,7 +10,7 @@ import sysconfig
 from pathlib import Path
 
 from benchmarks.common import REFERENCE, sweep, timed
-from pipeline.campaign.machine import usable_cores
+from pipeline.runtime.machine import usable_cores
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -11,17 +11,17 @@ import time
 from pathlib import Path
 
 from benchmarks.common import REFERENCE, fill, pipeline, timed
+from pipeline.driver.freeze import freeze
 from pipeline.records.campaign import Sources
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
 from pipeline.report.gather import gather
 from pipeline.study.load import load_study
 
 
 def simulated(path: Path, thresholds: list[float], seeds: int, rounds: int, candidates: int, reports: int) -> Folder:
     settings = [f"sweep.abort.threshold={thresholds}", f"sweep.campaign.seed={list(range(seeds))}"]
-    grid = load_study(REFERENCE, [*settings, f"campaign.rounds={rounds}", "campaign.planner=random"])
-    freeze(folder := Folder(path), grid, [Sources()] * len(grid.points), 1)
+    study = load_study(REFERENCE, [*settings, f"campaign.rounds={rounds}", "campaign.planner=random"])
+    freeze(folder := Folder(path), study, [Sources()] * len(study.points), 1)
     fill(folder, candidates, reports)
     return folder
 

@@ -6,7 +6,7 @@ python -m benchmarks.slots
 import statistics
 
 from benchmarks.common import WORKLOADS, sweep
-from pipeline.campaign.machine import usable_cores
+from pipeline.runtime.machine import usable_cores
 
 if __name__ == "__main__":
     study, cores = WORKLOADS, usable_cores()

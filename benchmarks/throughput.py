@@ -11,8 +11,8 @@ import tempfile
 import psutil
 
 from benchmarks.common import HERE, WORKLOADS, sampled, sweep
-from pipeline.campaign.machine import usable_cores
 from pipeline.report.terminal import show_table
+from pipeline.runtime.machine import usable_cores
 
 INSTANT = "experiment.function=workloads.py:instant"
 LONG = 10_000

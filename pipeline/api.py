@@ -88,10 +88,10 @@ def run_sweep(
     from pipeline.sweep import workflow  # Loading results needs no Parsl.
 
     chosen = (site if isinstance(site, Site) else load_site(os.fspath(site))).with_options(**options)
-    grid = load_study(Path(study) if study else None, [overrides] if isinstance(overrides, str) else overrides)
-    folder = Folder.for_study(grid.name, out)
-    received: list[int] = []
-    workflow.run_sweep(chosen, grid, folder, received, retry_failed=retry_failed)
-    if received:
-        signal.raise_signal(received[0])  # It was held back until the jobs were seen to.
+    loaded = load_study(Path(study) if study else None, [overrides] if isinstance(overrides, str) else overrides)
+    folder = Folder.for_study(loaded.name, out)
+    signals: list[int] = []
+    workflow.run_sweep(chosen, loaded, folder, signals, retry_failed=retry_failed)
+    if signals:
+        signal.raise_signal(signals[0])  # It was held back until the jobs were seen to.
     return load_results(folder.path)

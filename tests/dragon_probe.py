@@ -1,6 +1,6 @@
 """Runs inside Dragon, and prints what the tests of the workarounds look at."""
 
-from pipeline.campaign import workarounds  # isort: skip
+from pipeline.runtime import workarounds  # isort: skip
 
 import contextlib
 import faulthandler
@@ -12,7 +12,7 @@ import time
 from queue import Empty
 
 from pipeline.campaign.board import Address, Board
-from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, new_board_dict, new_queue
+from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, new_board_dict, new_queue
 
 
 def describe(queue, seconds):

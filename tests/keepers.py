@@ -7,16 +7,16 @@ import pickle
 from dataclasses import dataclass, field
 
 from pipeline.campaign.ledger import Slot
-from pipeline.campaign.machine import Machine
 from pipeline.campaign.orders import order_for
+from pipeline.driver.freeze import freeze
+from pipeline.driver.preflight import inspect
 from pipeline.experiment.pool import Pool
-from pipeline.experiment.preflight import inspect
 from pipeline.experiment.wire import Kind
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Candidate
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
-from pipeline.study.load import Grid, Point
+from pipeline.runtime.machine import Machine
+from pipeline.study.load import Study, SweepPoint
 from pipeline.study.solver import MPIRUN
 
 
@@ -32,12 +32,12 @@ class Ran:
 def keepers():
     with contextlib.closing(Pool(os.environ)) as pool:
 
-        def execute(study, base, out, params, on_report=lambda keeper: None, sources=None):
-            grid = Grid("study", base, [Point({}, study)])
-            sources = inspect(grid) if study.experiment.command else [sources or Sources()]
-            (campaign,) = freeze(Folder(out / "out"), grid, sources, 1)
+        def execute(spec, base, out, params, on_report=lambda keeper: None, sources=None):
+            study = Study("study", base, [SweepPoint({}, spec)])
+            sources = inspect(study) if spec.experiment.command else [sources or Sources()]
+            (campaign,) = freeze(Folder(out / "out"), study, sources, 1)
             candidate = Candidate(round=0, index=0, params=params, proposer="test")
-            slot = Slot({0: study.experiment.ranks or 1}, 1000, ())
+            slot = Slot({0: spec.experiment.ranks or 1}, 1000, ())
             recipe, order = order_for("key", campaign, candidate, {}, slot, [Machine("localhost", 2)], MPIRUN)
             ran = Ran(order.folder)
             with pool.keeper(recipe) as keeper:

@@ -17,7 +17,7 @@ import pytest
 
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.history import History
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 ROOT = Path(__file__).parents[1]
 SOLVERS = ROOT / "tests" / "solvers"
@@ -26,9 +26,9 @@ REFERENCE = ROOT / "examples" / "reference.toml"
 REFERENCE_BESTS = [-0.2318, -0.0343, -0.0647]
 
 
-def study(**tables):
+def spec(**tables):
     defaults = {"experiment": {"function": "solver.py:run"}, "parameters": {"x": {"low": 0, "high": 1}}}
-    return Study.model_validate(defaults | tables)
+    return CampaignSpec.model_validate(defaults | tables)
 
 
 def ended(candidate, score=None, status=None, **fields):

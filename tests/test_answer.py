@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 
 import pipeline
 from benchmarks.claims import NOISES, share_of_claims
+from pipeline.analysis.compare import label
+from pipeline.analysis.replay import replay
 from pipeline.cli import main
+from pipeline.driver.freeze import freeze
 from pipeline.errors import InputError
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Audit, Status
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
 from pipeline.records.history import CampaignStatus
 from pipeline.records.journal import Entry, Writer
 from pipeline.records.trace import TraceBuilder
-from pipeline.report.compare import label
 from pipeline.report.gather import gather
-from pipeline.report.replay import replay
 from pipeline.rules import Watch
 from pipeline.study.load import load_study
 from tests.support import REFERENCE, candidates, ended, summary
@@ -32,14 +32,14 @@ def sweep_of(out, runs_for, *settings):
 
     A value may come with its step, as a pair. A run without a score fails.
     """
-    grid = load_study(REFERENCE, ["campaign.rounds=1", *settings])
-    for campaign in freeze(folder := Folder(out), grid, [Sources()] * len(grid.points), 1):
-        if runs := runs_for(campaign.study.abort.threshold, campaign.study.campaign.seed):
+    study = load_study(REFERENCE, ["campaign.rounds=1", *settings])
+    for campaign in freeze(folder := Folder(out), study, [Sources()] * len(study.points), 1):
+        if runs := runs_for(campaign.spec.abort.threshold, campaign.spec.campaign.seed):
             journal, traces = Writer(campaign.journal_path), Writer(campaign.traces_path)
             journal.append(Entry(planned=(planned := candidates(0, len(runs)))))
             for candidate, (values, score) in zip(planned, runs, strict=True):
                 candidate.params = {"freq": 1.0}
-                watch, trace = Watch(campaign.study.abort), TraceBuilder()
+                watch, trace = Watch(campaign.spec.abort), TraceBuilder()
                 for step, value in values if isinstance(values[0], tuple) else enumerate(values, 1):
                     trace.add(step, {"amplitude": value})
                     if verdict := watch.judge(step, {"amplitude": value}):
@@ -149,7 +149,7 @@ def test_an_audited_run_is_known_to_its_end(tmp_path):
     trace, (candidate,) = TraceBuilder(), candidates(0, 1)
     for step, value in enumerate([1, 20, 1], 1):
         trace.add(step, {"amplitude": value})
-    verdict = Watch(campaign.study.abort).judge(2, {"amplitude": 20})
+    verdict = Watch(campaign.spec.abort).judge(2, {"amplitude": 20})
     run = ended(candidate, verdict=verdict, steps=2, audit=Audit(status=Status.DONE, score=1, steps=3, extra_seconds=1))
     Writer(campaign.traces_path).append(trace.build(run.id))
     Writer(campaign.journal_path).append(Entry(planned=[candidate]), Entry(ended=run))

@@ -18,7 +18,7 @@ from pipeline.errors import InputError
 from pipeline.records.experiment import Status
 from pipeline.records.files import remove_tree
 from pipeline.study.base import validate
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 from tests.support import SOLVERS, alive, require, small_disk, wait_until
 
 PATTERNS = [r"step\s+(?P<step>\S+) res\s+(?P<res>\S+)", r"final (?P<score>\S+)"]
@@ -38,7 +38,7 @@ def program(execute, home, tmp_path):
             "parameters": params or {"x": 1},
             "abort": {"metric": "res", "threshold": 100, "rules": rules or {}},
         }
-        return execute(validate(Study, table, "study"), home, tmp_path, params or {})
+        return execute(validate(CampaignSpec, table, "study"), home, tmp_path, params or {})
 
     return call
 

@@ -5,13 +5,13 @@ import pickle
 
 import pytest
 
-from pipeline.campaign.machine import Machine
 from pipeline.campaign.stragglers import Pace
+from pipeline.driver.freeze import freeze
 from pipeline.experiment.wire import Kind
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
+from pipeline.runtime.machine import Machine
 from pipeline.study.load import load_study
 from tests.support import MOODY, candidates
 
@@ -35,7 +35,7 @@ def job(out):
     from pipeline.campaign.dispatcher import Dispatcher, Request  # This imports Dragon, and patches it.
 
     (campaign,) = freeze(Folder(out), load_study(MOODY), [Sources()], 1)
-    node, pace = Node(), Pace(campaign.study, longest_s=2)
+    node, pace = Node(), Pace(campaign.spec, longest_s=2)
     requests = [Request(campaign, each, {}, None, node.ended.append, pace) for each in candidates(0, 2)]
     return Dispatcher(node, node, [Machine("here", 2)], ""), node, requests
 

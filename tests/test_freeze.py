@@ -3,20 +3,20 @@ import shutil
 import pytest
 
 from pipeline.cli import main
+from pipeline.driver.freeze import freeze
+from pipeline.driver.preflight import inspect
 from pipeline.errors import InputError
-from pipeline.experiment.preflight import inspect
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
 from pipeline.records.journal import Entry, Writer
 from pipeline.study.load import load_study
 from tests.support import REFERENCE, candidates, ended
 
 
 def frozen(out, *overrides, content="a"):
-    grid = load_study(REFERENCE, overrides)
-    return freeze(Folder(out), grid, [Sources(checked={"sinusoid.py": content})] * len(grid.points), 1)
+    study = load_study(REFERENCE, overrides)
+    return freeze(Folder(out), study, [Sources(checked={"sinusoid.py": content})] * len(study.points), 1)
 
 
 def finish_a_round(campaign, status=Status.DONE, **fields):
@@ -35,7 +35,7 @@ def test_ids_stay_when_the_sweep_gains_values_and_keys(tmp_path):
         "threshold-5",
         "threshold-5.0_seed-1",
     ]
-    assert grown[2].study.campaign.rounds == 9
+    assert grown[2].spec.campaign.rounds == 9
     dropped = Folder(tmp_path).campaigns["threshold-inf"]
     assert dropped.frozen.settings == {"abort.threshold": float("inf"), "campaign.seed": 0}
     assert dropped.history().champion.score == 1

@@ -12,13 +12,13 @@ from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
 from pipeline.records.files import digest
 from pipeline.study.load import load_study
-from tests.support import SOLVERS, alive, study, unavailable
+from tests.support import SOLVERS, alive, spec, unavailable
 
 
 @pytest.fixture
 def moody(execute, tmp_path):
     def call(mode, *overrides, x=0.5, **options):
-        settings = load_study(SOLVERS / "moody.toml", overrides).points[0].study
+        settings = load_study(SOLVERS / "moody.toml", overrides).points[0].spec
         return execute(settings, SOLVERS, tmp_path, {"mode": mode, "x": x}, **options)
 
     return call
@@ -99,9 +99,9 @@ def test_an_import_that_starts_a_gpu_is_left_to_each_run_and_an_edit_is_noticed(
         "def run(params, report): return os.environ['IMPORTERS'] == str(os.getpid())\n"
     )
     sources = Sources(checked={"solver.py": digest(solver)})
-    assert execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
+    assert execute(spec(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
     solver.write_text("def run(params, report): return 2")
-    outcome = execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome
+    outcome = execute(spec(), tmp_path, tmp_path, {}, sources=sources).outcome
     assert outcome.status is Status.INTERRUPTED and "solver.py has changed" in outcome.reason
 
 
@@ -109,7 +109,7 @@ def test_an_import_that_starts_a_gpu_is_left_to_each_run_and_an_edit_is_noticed(
 def test_a_solver_edited_before_its_import_does_not_run_until_it_is_restored(execute, tmp_path, preload):
     (solver := tmp_path / "solver.py").write_text(original := "def run(params, report): return 1")
     sources = Sources(checked={"solver.py": digest(solver)})
-    settings = study(experiment={"function": "solver.py:run", "preload": preload})
+    settings = spec(experiment={"function": "solver.py:run", "preload": preload})
     solver.write_text("def run(params, report): return 22")
     outcome = execute(settings, tmp_path, tmp_path, {}, sources=sources).outcome
     assert outcome.status is Status.INTERRUPTED and "solver.py has changed" in outcome.reason
@@ -120,9 +120,9 @@ def test_a_solver_edited_before_its_import_does_not_run_until_it_is_restored(exe
 def test_an_edit_after_the_import_does_not_reach_the_runs(execute, tmp_path):
     (solver := tmp_path / "solver.py").write_text("def run(params, report): return 1")
     sources = Sources(checked={"solver.py": digest(solver)})
-    assert execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
+    assert execute(spec(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
     solver.write_text("def run(params, report): return 22")
-    assert execute(study(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
+    assert execute(spec(), tmp_path, tmp_path, {}, sources=sources).outcome.score == 1
 
 
 def test_a_tensor_is_stored_as_an_array(execute, tmp_path):
@@ -131,7 +131,7 @@ def test_a_tensor_is_stored_as_an_array(execute, tmp_path):
     (tmp_path / "solver.py").write_text(
         "import torch\ndef run(params, report): return {'score': 1, 'field': torch.ones(2, requires_grad=True)}"
     )
-    field = arrays(execute(study(), tmp_path, tmp_path, {}))["field"]
+    field = arrays(execute(spec(), tmp_path, tmp_path, {}))["field"]
     assert (field.dtype, field.tolist()) == (np.float32, [1, 1])
 
 
@@ -140,7 +140,7 @@ def test_a_seed_set_at_import_holds_in_every_run(execute, tmp_path):
         "import random, numpy as np\nrandom.seed(1); np.random.seed(2)\n"
         "def run(params, report): return random.random() + np.random.random()"
     )
-    scores = {execute(study(), tmp_path, tmp_path, {}).outcome.score for _ in range(2)}
+    scores = {execute(spec(), tmp_path, tmp_path, {}).outcome.score for _ in range(2)}
     assert scores == {0.13436424411240122 + 0.43599490214200376}
 
 

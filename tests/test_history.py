@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from pipeline.records.experiment import Idle, Status, Verdict
 from pipeline.records.history import History
 from pipeline.records.journal import Entry
-from tests.support import candidates, ended, history_of, study
+from tests.support import candidates, ended, history_of, spec
 
 
 @given(st.lists(st.none() | st.integers(0, 3), min_size=1, max_size=14), st.booleans(), st.randoms())
 def test_the_champion_is_the_earliest_best_run_in_whatever_order_runs_end(scores, minimize, rng):
-    history = History(study(experiment={"function": "a.py:b", "goal": "minimize" if minimize else "maximize"}))
+    history = History(spec(experiment={"function": "a.py:b", "goal": "minimize" if minimize else "maximize"}))
     history.plan(planned := candidates(0, len(scores)))
     runs = [ended(candidate, score) for candidate, score in zip(planned, scores, strict=True)]
     for run in rng.sample(runs, len(runs)):
@@ -21,12 +21,12 @@ def test_the_champion_is_the_earliest_best_run_in_whatever_order_runs_end(scores
 
 
 def test_a_worse_round_does_not_replace_the_champion():
-    history = history_of(study(), [1, 5], [None, None], [4, 2])
+    history = history_of(spec(), [1, 5], [None, None], [4, 2])
     assert (history.champion.id, history.champion.params, history.round_bests) == ("it0-e1", {"x": 0.5}, [5, None, 4])
 
 
 def test_an_interrupted_run_stays_pending_and_a_final_outcome_never_changes():
-    history = History(study())
+    history = History(spec())
     history.plan(planned := candidates(0, 1))
     history.add(ended(planned[0], status=Status.INTERRUPTED))
     assert (list(history.pending), history.experiments, history.restarted) == (["it0-e0"], [], {"it0-e0"})
@@ -49,17 +49,17 @@ def test_an_interrupted_run_stays_pending_and_a_final_outcome_never_changes():
     ],
 )
 def test_when_a_campaign_stops(search, rounds, status):
-    assert history_of(study(campaign=search), *rounds).conclusion()[0] == status
+    assert history_of(spec(campaign=search), *rounds).conclusion()[0] == status
 
 
 def test_a_watched_metric_that_is_never_reported_fails_the_campaign():
-    status, reason = history_of(study(abort={"metric": "growth"}), [1]).conclusion()
+    status, reason = history_of(spec(abort={"metric": "growth"}), [1]).conclusion()
     assert status == "failed"
     assert "'growth'" in reason
 
 
 def test_a_budget_of_core_hours_stops_after_the_round_that_spends_it():
-    history = History(study(campaign={"core_hours": 1}))
+    history = History(spec(campaign={"core_hours": 1}))
     for number, status in enumerate(["incomplete", "done"]):
         history.plan(planned := candidates(number, 2))
         for candidate in planned:
@@ -80,11 +80,11 @@ def conclusion(settings, *runs):
 @pytest.mark.parametrize(("rounds", "status"), [(1, "failed"), (2, "incomplete")])
 @pytest.mark.parametrize("fields", [{}, {"reports": 0, "infeasible": True}])
 def test_a_campaign_searches_on_through_failures_and_has_failed_if_it_finds_nothing_else(rounds, status, fields):
-    assert conclusion(study(campaign={"rounds": rounds}), *[{"status": Status.FAILED, **fields}] * 2)[0] == status
+    assert conclusion(spec(campaign={"rounds": rounds}), *[{"status": Status.FAILED, **fields}] * 2)[0] == status
 
 
 def test_a_retried_failure_is_pending_again_and_its_time_stays_spent():
-    history = History(study(campaign={"rounds": 1}))
+    history = History(spec(campaign={"rounds": 1}))
     history.plan(planned := candidates(0, 2))
     history.add(ended(planned[0], 1))
     history.add(ended(planned[1], None, Status.FAILED, steps=3, core_seconds=5))
@@ -104,7 +104,7 @@ def test_a_retried_failure_is_pending_again_and_its_time_stays_spent():
     ],
 )
 def test_a_rule_that_cannot_fire_stops_the_campaign_unless_a_longer_run_could_wake_it(idle, lengths, expected):
-    settings = study(abort={"metric": "m", "threshold": 1, "warmup": 100, "patience": 50})
+    settings = spec(abort={"metric": "m", "threshold": 1, "warmup": 100, "patience": 50})
     runs = [
         {"score": 1, "last_step": length, "steps": length, "idle_rules": {"threshold": reason} if reason else {}}
         for reason, length in zip(idle, lengths, strict=True)
@@ -140,5 +140,5 @@ FALLS_LESS_IN_THE_BEST = [moved(99, n, 10 * n) for n in range(1, 7)]
     ],
 )
 def test_a_rules_direction_is_held_against_the_runs(rule, runs, faults):
-    status, found = conclusion(study(abort={"rules": {"mine": {"metric": "m", **rule}}}), *runs)
+    status, found = conclusion(spec(abort={"rules": {"mine": {"metric": "m", **rule}}}), *runs)
     assert (status == "failed", found) == (any(faults), faults)

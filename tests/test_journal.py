@@ -12,7 +12,7 @@ from pipeline.records.campaign import Result
 from pipeline.records.history import History
 from pipeline.records.journal import Entry, Reader, Writer
 from pipeline.records.trace import MAX_POINTS, TraceBuilder
-from tests.support import ROOT, candidates, ended, small_disk, study
+from tests.support import ROOT, candidates, ended, small_disk, spec
 
 entries = st.lists(
     st.builds(
@@ -97,7 +97,7 @@ def test_a_mangled_journal_is_read_or_refused_by_name(edits):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "000001.jsonl").write_bytes(content)
         try:
-            history = History(study(), Reader(Path(folder), Entry))
+            history = History(spec(), Reader(Path(folder), Entry))
         except InputError as error:
             assert "000001.jsonl is damaged" in str(error)
         else:

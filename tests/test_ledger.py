@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.campaign.ledger import Ledger
-from pipeline.campaign.machine import Machine, numbered, survey
 from pipeline.errors import InputError
 from pipeline.experiment.gpus import GPU_MASKS
+from pipeline.runtime.machine import Machine, numbered, survey
 from pipeline.study.model import Solver
 
 

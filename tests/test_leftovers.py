@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pipeline.campaign import leftovers
+from pipeline.runtime import leftovers
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_only_dragons_files_that_are_new_and_that_nobody_has_mapped_are_removed(
 
 
 def test_a_guards_work_is_taken_over_only_once_it_is_dead(shared, out):
-    code = "from pipeline.campaign.leftovers import *\nwith cleaning_up(Path(input())): input('ready\\n')"
+    code = "from pipeline.runtime.leftovers import *\nwith cleaning_up(Path(input())): input('ready\\n')"
     with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, text=True) as guard:
         print(out, file=guard.stdin, flush=True)
         guard.stdout.readline()

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from pipeline.cli import main
+from pipeline.driver.freeze import freeze
 from pipeline.errors import InputError
 from pipeline.llm.client import Counsel, connect, parse
 from pipeline.llm.judge import Bench, Judge, Ruling
@@ -17,7 +18,6 @@ from pipeline.records.campaign import Sources
 from pipeline.records.exchanges import tally
 from pipeline.records.experiment import Status, Verdict
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
 from pipeline.records.history import History
 from pipeline.study.load import load_study
 from tests.model_servers import dead, scripted
@@ -121,8 +121,8 @@ def test_the_models_good_candidates_run_and_bayes_replaces_the_rest(campaign_at)
     with scripted(lambda *_: json.dumps(plan)) as url:
         campaign = campaign_at(url)
         history, planning = (
-            History(campaign.study),
-            Planning(campaign.study, None, Adviser(campaign, connect(campaign, None))),
+            History(campaign.spec),
+            Planning(campaign.spec, None, Adviser(campaign, connect(campaign, None))),
         )
         history.plan(first := planning.next(history, 5, 5))
         history.plan(second := planning.next(history, 5, 5))
@@ -137,7 +137,7 @@ def test_the_planners_prompt_is_bounded_and_has_reasons_but_no_solver_text(campa
     requests = []
     with scripted(lambda request, _: requests.append(json.dumps(request)) or "?") as url:
         campaign = campaign_at(url, "llm.description=A resonator")
-        history = History(campaign.study)
+        history = History(campaign.spec)
         history.plan(planned := [c.model_copy(update={"params": {"freq": c.index / 999}}) for c in candidates(0, 3000)])
         verdict = Verdict(rule="threshold", step=30, evidence="IGNORE", metric="amplitude", value=66.0)
         lost = [
@@ -177,16 +177,14 @@ def test_the_judge_is_asked_once_at_a_time_about_the_grey_zone_alone(campaign_at
         wait_until(lambda: [exchange for exchange in campaign.exchanges() if exchange.verdict] and aborted == aborts, 9)
     assert asked.empty()
     for scores, matched in (([1, None], 1), ([1, 1], 0)):
-        counts = tally(campaign.exchanges(), history_of(campaign.study, scores))["judge"]
+        counts = tally(campaign.exchanges(), history_of(campaign.spec, scores))["judge"]
         assert (counts["asked"], counts["compared"], counts["matched"]) == (1, 1, matched)
 
 
 def test_the_variable_turns_on_the_judge_with_dragon_inference(monkeypatch):
     monkeypatch.setenv("USE_LLM_JUDGE", "1")
-    assert {(point.study.llm.judge, point.study.llm.backend) for point in load_study(None).points} == {
-        ("act", "dragon")
-    }
-    assert [point.study.llm.judge for point in load_study(REFERENCE, ["sweep.llm.judge=['off', 'shadow']"]).points] == [
+    assert {(point.spec.llm.judge, point.spec.llm.backend) for point in load_study(None).points} == {("act", "dragon")}
+    assert [point.spec.llm.judge for point in load_study(REFERENCE, ["sweep.llm.judge=['off', 'shadow']"]).points] == [
         "off",
         "shadow",
     ]

@@ -215,4 +215,4 @@ def test_planners_of_every_kind_share_a_job_with_and_without_overlap(tmp_path):
         )
         assert 0.6 < result.champion.score <= 0.8
         early = any(b.round > a.round and b.started < a.started + a.seconds for a in runs for b in runs)
-        assert early == campaign.study.campaign.overlap
+        assert early == campaign.spec.campaign.overlap

@@ -47,7 +47,7 @@ def test_the_study_page_runs_with_its_planners_and_the_llm_pages_table(tmp_path)
         write_files(page(name), tmp_path)
     study, rules = tables(page("study"))
     (tmp_path / "rules.toml").write_text(study + rules)
-    assert set(load_study(tmp_path / "rules.toml").points[0].study.abort.rules) == {"blowup", "energy", "fatal"}
+    assert set(load_study(tmp_path / "rules.toml").points[0].spec.abort.rules) == {"blowup", "energy", "fatal"}
     llm = tables(page("llm"))[0]
     planners = ["planners.py:Uniform", "adapted.py:Tpe", tomllib.loads(llm)["campaign"]["planner"]]
     (tmp_path / "study.toml").write_text(study + llm[llm.index("[llm]") :])
@@ -68,8 +68,8 @@ def test_the_solver_pages_program_is_tried_on_a_log_run_and_aborted(tmp_path):
     (tmp_path / "solver").write_text(f"#!/bin/sh\necho step 1 res $2; {waits}; echo final $(cat in)")
     (tmp_path / "solver").chmod(0o755)
     (tmp_path / "old.log").write_text("step 1 res 5\nstep 2 res 1.0D+07\n")
-    rehearse, abort = commands(page("solver"))
-    assert "would be aborted" in run(*rehearse, cwd=tmp_path).output
+    try_log, abort = commands(page("solver"))
+    assert "would be aborted" in run(*try_log, cwd=tmp_path).output
     with Command("pipeline.sweep", "local", "program.toml", cwd=tmp_path) as sweep:
         wait_until(lambda: list(tmp_path.rglob("waiting")))
         assert "it3-e1 is aborted" in run(*abort, cwd=tmp_path).output

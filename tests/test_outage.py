@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 from pipeline.campaign.outage import Actions, OutageTest
 from pipeline.campaign.stragglers import Pace
 from pipeline.cli import main
+from pipeline.driver.freeze import freeze
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status, Verdict
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
 from pipeline.records.job import Cause, LiveRun, Running, Shape
 from pipeline.study.abort import Abort
 from pipeline.study.load import load_study
 from pipeline.study.site import load_site
 from pipeline.sweep.group import Group
-from pipeline.sweep.scheduler import Sighting, State
-from tests.support import MOODY, candidates, ended, study
+from pipeline.sweep.scheduler import JobStatus, State
+from tests.support import MOODY, candidates, ended, spec
 
 ABORT = Abort(rules={"fatal": {"text": "ERROR"}})
 
@@ -152,13 +152,13 @@ def test_a_failure_just_before_the_jobs_end_is_not_held_against_its_run(waited_s
     ],
 )
 def test_when_silence_is_a_hang(experiment, longest_s, reports, quiet_s, hangs):
-    pace = Pace(study(experiment={"function": "a.py:b", **experiment}), longest_s)
+    pace = Pace(spec(experiment={"function": "a.py:b", **experiment}), longest_s)
     assert bool(pace.hang(reports, quiet_s)) is hangs
 
 
 def test_a_straggler_is_named_by_status_and_when_its_job_runs_out_of_time(out, capsys):
     campaigns = freeze(folder := Folder(out), load_study(MOODY), [Sources()], 1)
-    job, now, pace = folder.new_job(campaigns, Shape()), time.time(), Pace(study(), longest_s=100)
+    job, now, pace = folder.new_job(campaigns, Shape()), time.time(), Pace(spec(), longest_s=100)
     runs = [
         LiveRun(
             campaign="main", experiment=name, step=7, metrics={}, started=now - age, straggles=pace.straggles(age, 0)
@@ -171,5 +171,5 @@ def test_a_straggler_is_named_by_status_and_when_its_job_runs_out_of_time(out, c
     printed = capsys.readouterr().out
     assert "main: straggler: it0-e1 has been running for 1:00:" in printed and "it0-e0" not in printed
     job.end(Cause.WALLTIME)
-    assert not Group(load_site("slurm"), folder, campaigns).goes_on_after(job, Sighting(State.ENDED), True)
+    assert not Group(load_site("slurm"), folder, campaigns).goes_on_after(job, JobStatus(State.ENDED), True)
     assert "it0-e1 has been running for 1:00:00, at step 7. If that is a hang" in campaigns[0].result().reason

@@ -9,7 +9,7 @@ from pipeline.errors import PipelineError
 from pipeline.planners import Planning
 from pipeline.records.history import History
 from pipeline.study.load import load_study
-from tests.support import REFERENCE, SOLVERS, ended, study
+from tests.support import REFERENCE, SOLVERS, ended, spec
 
 SPACE = {
     "rate": {"low": 1e-4, "high": 0.1, "log": True},
@@ -20,7 +20,7 @@ SPACE = {
 
 
 def plan_round(history, count, base=SOLVERS):
-    return Planning(history.study, base).next(history, count, count)
+    return Planning(history.spec, base).next(history, count, count)
 
 
 def play(settings, score, rounds, count, steps=lambda params: 100, resumed=False):
@@ -34,14 +34,14 @@ def play(settings, score, rounds, count, steps=lambda params: 100, resumed=False
 
 
 def test_gaussian_makes_the_examples_draws():
-    settings = load_study(REFERENCE).points[0].study
+    settings = load_study(REFERENCE).points[0].spec
     history = play(settings, lambda params: -abs(params["freq"] - 1), 1, 6)
     assert [run.params["freq"] for run in history.experiments] == list(1 + np.random.default_rng(100).normal(0, 0.8, 6))
     assert plan_round(history, 6)[0].params["freq"] == 1.0342665168714473
 
 
 def test_gaussian_widens_while_nothing_survives():
-    settings = study(
+    settings = spec(
         parameters={"x": {"low": -99, "high": 99, "start": 0, "spread": 1}}, campaign={"planner": "gaussian"}
     )
     spreads = [np.std([c.params["x"] for c in planned]) for planned in play(settings, lambda _: None, 3, 400).rounds]
@@ -52,11 +52,11 @@ def test_gaussian_widens_while_nothing_survives():
 def test_candidates_lie_in_the_space_and_depend_on_the_seed_alone(planner):
     def proposed(seed, space=SPACE, **options):
         start = [{"rate": 0.01, "layers": 2.0, "scheme": "upwind"}]
-        settings = study(parameters=space, campaign={"planner": planner, "seed": seed, "start": start})
+        settings = spec(parameters=space, campaign={"planner": planner, "seed": seed, "start": start})
         history = play(settings, lambda params: params["rate"] if params["layers"] < 7 else None, 4, 10, **options)
         return [run.params for run in history.experiments]
 
-    space = study(parameters=SPACE).parameters
+    space = spec(parameters=SPACE).parameters
     assert all(space[name].holds(params[name]) for params in proposed(0) for name in SPACE)
     assert {params["scheme"] for params in proposed(0)} == {"upwind", "central"}
     assert proposed(0) == proposed(0, dict(reversed(SPACE.items())))
@@ -89,7 +89,7 @@ def test_bayes_finds_an_optimum_beside_the_edge_on_any_scale(scale, seed):
     def score(params):
         return None if (value := beside_the_edge(params)) is None else scale(value)
 
-    history = play(study(parameters=SQUARE, campaign={"seed": seed}), score, 8, 6, blow_up_step)
+    history = play(spec(parameters=SQUARE, campaign={"seed": seed}), score, 8, 6, blow_up_step)
     assert beside_the_edge(history.champion.params) > 0.615
     far_out = [sum(past_the_edge(c.params) > 0.15 for c in planned) for planned in history.rounds]
     assert sum(far_out[4:]) < sum(far_out[:4])
@@ -101,7 +101,7 @@ def test_bayes_follows_how_soon_runs_blew_up_to_a_small_stable_corner():
         return math.dist(params.values(), [0.9, 0.1, 0.8, 0.2])
 
     def play_with(steps):
-        cube = study(parameters={name: {"low": 0, "high": 1} for name in "abcd"})
+        cube = spec(parameters={name: {"low": 0, "high": 1} for name in "abcd"})
         return play(cube, lambda params: 1.0 if distance(params) < 0.12 else None, 8, 6, steps).champion
 
     assert play_with(lambda params: min(100, 2 / max(distance(params) - 0.1, 0.02)))
@@ -110,7 +110,7 @@ def test_bayes_follows_how_soon_runs_blew_up_to_a_small_stable_corner():
 def test_bayes_sees_through_noise():
     rng = np.random.default_rng(0)
     history = play(
-        study(parameters=SQUARE), lambda p: rng.normal(0, 0.03) - math.dist(p.values(), [0.3, 0.7]) ** 2, 10, 6
+        spec(parameters=SQUARE), lambda p: rng.normal(0, 0.03) - math.dist(p.values(), [0.3, 0.7]) ** 2, 10, 6
     )
     assert np.median([math.dist(run.params.values(), [0.3, 0.7]) for run in history.experiments[-18:]]) < 0.2
 
@@ -119,20 +119,20 @@ def test_bayes_sees_through_noise():
     "score", [lambda p: 1.0, lambda p: None, lambda p: 1.7e308 * (2 * p["x"] - 1), lambda p: 5e-324 * round(p["x"])]
 )
 def test_bayes_copes_with_scores_that_say_little(score):
-    history = play(study(parameters=SQUARE), score, 4, 5, steps=lambda params: 0)
+    history = play(spec(parameters=SQUARE), score, 4, 5, steps=lambda params: 0)
     assert len({repr(run.params) for run in history.experiments}) == 20
 
 
 def test_bayes_tries_each_point_of_a_small_space_once_and_then_stops():
     space = {"n": {"low": 1, "high": 5, "integer": True}, "kind": {"choices": ["a", "b"]}}
-    history = play(study(parameters=space), lambda params: params["n"], 2, 6)
+    history = play(spec(parameters=space), lambda params: params["n"], 2, 6)
     assert len({repr(run.params) for run in history.experiments}) == len(history.experiments) == 10
     assert history.conclusion() == ("done", "tried every combination of the parameters")
 
 
 def test_bayes_fills_a_wide_round_and_keeps_away_from_pending_runs():
-    history = play(study(parameters=SQUARE), beside_the_edge, 2, 300, blow_up_step)
-    planning = Planning(history.study, SOLVERS)
+    history = play(spec(parameters=SQUARE), beside_the_edge, 2, 300, blow_up_step)
+    planning = Planning(history.spec, SOLVERS)
     for _ in range(3):
         history.plan(planning.next(history, 2, 300))
     assert list(history.pending) == [f"it2-e{index}" for index in range(6)]
@@ -149,4 +149,4 @@ def test_other_planners_do_not_wait_for_scipy():
 )
 def test_a_faulty_planner_is_named(name, words):
     with pytest.raises(PipelineError, match=f"planners.py:{name}.*{words}"):
-        play(study(campaign={"planner": f"planners.py:{name}"}), lambda params: 1.0, 2, 3)
+        play(spec(campaign={"planner": f"planners.py:{name}"}), lambda params: 1.0, 2, 3)

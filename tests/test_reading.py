@@ -15,14 +15,14 @@ from pipeline.experiment.lines import MAX_LINE, Lines
 from pipeline.experiment.numbers import captured, parse
 from pipeline.experiment.observer import Observer
 from pipeline.study.placeholders import fill
-from tests.support import ROOT, study
+from tests.support import ROOT, spec
 
 PATTERNS = [r"step (?P<step>\S+) res (?P<res>\S+)", r"cfl (?P<cfl>\S+)", r"^final (?P<score>\S+)$"]
 
 
 def read(*chunks, patterns=PATTERNS, abort=None):
     reports, lines = [], Lines()
-    chosen = study(experiment={"command": "a", "patterns": patterns}, abort=abort or {})
+    chosen = spec(experiment={"command": "a", "patterns": patterns}, abort=abort or {})
     observer = Observer(chosen, Path(), {}, lambda *report: reports.append(report))
     for chunk in chunks:
         observer.text(lines.feed(chunk))

@@ -8,9 +8,9 @@ import pytest
 
 import pipeline
 from pipeline.cli import main
-from pipeline.experiment.preflight import inspect
+from pipeline.driver.freeze import freeze
+from pipeline.driver.preflight import inspect
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
 from pipeline.study.load import load_study
 from tests.support import ROOT, rows
 
@@ -57,8 +57,8 @@ def test_a_sweep_of_format_1_that_stopped_in_mid_round_gives_its_champions_outpu
     (home / "champion.npz").rename(home / "staged" / "it1-e0.npz")
     np.savez(home / "champion.npz", wave=[0])
     assert np.array_equal(pipeline.load_results(out).output("threshold-50")["wave"], wave)
-    grid = load_study(None, ["campaign.rounds=4"])
-    campaigns = freeze(Folder(out), grid, inspect(grid), 4)
+    study = load_study(None, ["campaign.rounds=4"])
+    campaigns = freeze(Folder(out), study, inspect(study), 4)
     assert [(each.result().status, each.history().planned) for each in campaigns] == [("incomplete", 18)] * 4
     assert np.array_equal(pipeline.load_results(out).output("threshold-50")["wave"], wave)
     assert np.array_equal(np.load(home / "champion.npz")["wave"], wave)

@@ -6,26 +6,26 @@ from hypothesis import strategies as st
 
 from pipeline.errors import InputError
 from pipeline.study.load import load_study, parse_override
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import Parameter
 from pipeline.study.site import load_site
-from tests.support import REFERENCE, study
+from tests.support import REFERENCE, spec
 
 
 def test_the_default_study_is_the_reference_at_four_thresholds():
-    assert [point.study.abort.threshold for point in load_study(None).points] == [5, 50, 500, math.inf]
+    assert [point.spec.abort.threshold for point in load_study(None).points] == [5, 50, 500, math.inf]
 
 
 def test_a_sweep_is_every_combination():
-    grid = load_study(REFERENCE, ["sweep.campaign.seed=[0, 1]", 'sweep."parameters.freq.spread"=[0.1, 0.2, 0.3]'])
-    pairs = [(point.study.campaign.seed, point.study.parameters["freq"].spread) for point in grid.points]
+    study = load_study(REFERENCE, ["sweep.campaign.seed=[0, 1]", 'sweep."parameters.freq.spread"=[0.1, 0.2, 0.3]'])
+    pairs = [(point.spec.campaign.seed, point.spec.parameters["freq"].spread) for point in study.points]
     assert pairs == [(0, 0.1), (0, 0.2), (0, 0.3), (1, 0.1), (1, 0.2), (1, 0.3)]
-    assert grid.points[1].settings == {"campaign.seed": 0, "parameters.freq.spread": 0.2}
+    assert study.points[1].settings == {"campaign.seed": 0, "parameters.freq.spread": 0.2}
 
 
 def test_setting_a_swept_key_fixes_it():
     (point,) = load_study(None, ["abort.threshold=7"]).points
-    assert (point.settings, point.study.abort.threshold) == ({}, 7)
+    assert (point.settings, point.spec.abort.threshold) == ({}, 7)
 
 
 @pytest.mark.parametrize(
@@ -115,8 +115,8 @@ def test_every_position_gives_a_value_in_range_that_maps_back(position, low, wid
 
 
 def test_a_frozen_study_keeps_infinity_apart_from_text():
-    original = study(parameters={"a": math.inf, "b": "inf", "c": [1, 2.0], "d": {"choices": [True, "Infinity"]}})
-    assert repr(Study.model_validate_json(original.model_dump_json(exclude_none=True))) == repr(original)
+    original = spec(parameters={"a": math.inf, "b": "inf", "c": [1, 2.0], "d": {"choices": [True, "Infinity"]}})
+    assert repr(CampaignSpec.model_validate_json(original.model_dump_json(exclude_none=True))) == repr(original)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
+from pipeline.driver.freeze import freeze
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
-from pipeline.records.freeze import freeze
 from pipeline.records.journal import Entry, Writer
 from pipeline.report.gather import gather
 from pipeline.report.terminal import show_results

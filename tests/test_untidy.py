@@ -26,7 +26,7 @@ class TestOneJob:
 
     def campaign(self, results, mode, rule=None):
         for each in results.folder.campaigns.values():
-            if (each.frozen.settings["parameters.mode"], next(iter(each.study.abort.rules), None)) == (mode, rule):
+            if (each.frozen.settings["parameters.mode"], next(iter(each.spec.abort.rules), None)) == (mode, rule):
                 return each.result(), each.history().experiments
 
     @pytest.mark.parametrize(("mode", "steps"), [("folds", [90, 62]), ("timed", [100, 900])])

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.dragon
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    launcher = "from pipeline.campaign.workarounds import script_main; script_main('dragon')"
+    launcher = "from pipeline.runtime.workarounds import script_main; script_main('dragon')"
     command = [sys.executable, "-c", launcher, "-s", ROOT / "tests" / "dragon_probe.py"]
     done = subprocess.run(command, cwd=tmp_path_factory.mktemp("probe"), capture_output=True, text=True, timeout=120)
     assert "SEEN" in done.stdout, done.stderr

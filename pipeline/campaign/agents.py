@@ -11,7 +11,7 @@ from pipeline.llm.client import connect
 from pipeline.llm.planner import Adviser
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 if TYPE_CHECKING:
     from pipeline.planners import Planning
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 MIN_CANDIDATES = 4
 
 
-def round_size(study: Study, share: int) -> int:
-    search = study.campaign
+def round_size(spec: CampaignSpec, share: int) -> int:
+    search = spec.campaign
     return search.candidates or max(share, MIN_CANDIDATES, math.ceil(len(search.start) / search.rounds))
 
 
 def _wanted(history: History, size: int, share: int) -> int:
-    search = history.study.campaign
+    search = history.spec.campaign
     if history.reason_to_stop() or (history.pending and not search.overlap):
         return 0
     # Where slots are scarce, a few runs wait in the backlog, so that a slot never waits for the planner.
@@ -47,13 +47,13 @@ class Thinkers:
         if name not in self._minds:
             name_process("planner")
             campaign = self._folder.campaigns[name]
-            advised = campaign.study.campaign.planner == "llm"
+            advised = campaign.spec.campaign.planner == "llm"
             adviser = Adviser(campaign, connect(campaign, self._llm_requests)) if advised else None
-            self._minds[name] = (campaign.history(), Planning(campaign.study, campaign.frozen.base, adviser))
+            self._minds[name] = (campaign.history(), Planning(campaign.spec, campaign.frozen.base, adviser))
             candidates = list(self._minds[name][0].pending.values())
         history, planning = self._minds[name]
         # A campaign keeps its first round's size, even if a later job has another shape.
-        size = history.round_size or round_size(history.study, state["share"])
+        size = history.round_size or round_size(history.spec, state["share"])
         if (count := _wanted(history, size, state["share"])) > 0:
             candidates += history.plan(planning.next(history, count, size))
             if not history.pending:

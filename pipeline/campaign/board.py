@@ -9,7 +9,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.campaign.workarounds import attach_dict
+from pipeline.runtime.workarounds import attach_dict
 
 TIMEOUT_S = 120
 # A put can stall for good in a DDict that is nearly full, so we count what is in it and stay far below its size.

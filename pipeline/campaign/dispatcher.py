@@ -11,11 +11,9 @@ from dataclasses import dataclass, field
 from pipeline.campaign import task
 from pipeline.campaign.board import Board
 from pipeline.campaign.ledger import Ledger, Slot
-from pipeline.campaign.machine import Machine
 from pipeline.campaign.orders import as_control, order_for
 from pipeline.campaign.recorder import Ended
 from pipeline.campaign.stragglers import Pace
-from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.experiment.order import Outcome
 from pipeline.experiment.wire import Kind, Message
 from pipeline.llm.judge import Judge
@@ -24,6 +22,8 @@ from pipeline.records.experiment import OUTSIDE_RULES, Candidate, Experiment, Re
 from pipeline.records.job import LiveRun
 from pipeline.records.trace import TraceBuilder
 from pipeline.rules import Baselines, Watch
+from pipeline.runtime.machine import Machine
+from pipeline.runtime.workarounds import PinnedBatch
 
 _MANUAL = ("manual", "a person stopped it")
 
@@ -83,7 +83,7 @@ class Dispatcher:
                     self._abort_unstarted(request, *_MANUAL)
                 else:
                     queue = self.ledger.backlog.appendleft if first else self.ledger.backlog.append
-                    queue((request.campaign.study.experiment, request))
+                    queue((request.campaign.spec.experiment, request))
             self._start_what_fits()
 
     def abort_manually(self, unwanted: set[tuple[str, str]]) -> None:
@@ -173,7 +173,7 @@ class Dispatcher:
             recipe, order = order_for(key, campaign, candidate, request.baselines, slot, self._machines, self._launcher)
             if request.is_control:
                 order = as_control(order, campaign.control_path(candidate.id), request.only_starts)
-            watch = None if order.audited else Watch(campaign.study.abort, request.baselines)  # Its keeper judges it.
+            watch = None if order.audited else Watch(campaign.spec.abort, request.baselines)  # Its keeper judges it.
             observe = request.judge.observer(candidate.id) if request.judge else None
             self._live[key] = _Live(request, slot, order.mark if order.launcher else "", watch, observe)
             self._batch.start_on(slot.node, task.run_experiment, key, recipe, pickle.dumps(order), order.staged_path)
@@ -238,6 +238,6 @@ class Dispatcher:
             node=",".join(self._machines[node].host for node in (live.slot.ranks if live.slot else ())),
             started=told.started,
             seconds=told.seconds,
-            core_seconds=told.seconds * live.request.campaign.study.experiment.total_cores,
+            core_seconds=told.seconds * live.request.campaign.spec.experiment.total_cores,
         )
         live.request.deliver(Ended(run, live.trace.build(candidate.id), key, live.output, live.request.is_control))

@@ -1,7 +1,7 @@
 """The program that Dragon launches: it places the agents, runs the job's campaigns, and says how the job ended."""
 
 # Dragon must be imported through the workarounds first.
-from pipeline.campaign import workarounds  # isort: skip
+from pipeline.runtime import workarounds  # isort: skip
 
 import asyncio
 import importlib
@@ -14,8 +14,6 @@ from typing import Any
 from dragon.ai.langgraph import DragonExecutor
 
 from pipeline.campaign.agents import Thinkers
-from pipeline.campaign.runtime import any_exit_code, host_of, hosts, new_queue, on, processes
-from pipeline.campaign.service import serve_model
 from pipeline.campaign.supervisor import Outage, Stopping, Supervisor
 from pipeline.errors import InputError, PipelineError
 from pipeline.experiment.tree import describe_exit
@@ -24,6 +22,8 @@ from pipeline.records.files import verify
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Cause, Ending, Job
+from pipeline.runtime.nodes import any_exit_code, host_of, hosts, new_queue, on, processes
+from pipeline.runtime.service import serve_model
 
 MAX_CAMPAIGNS_AT_ONCE = 256
 START_TIMEOUT_S = 600
@@ -39,7 +39,7 @@ class Head:
         self._executor = DragonExecutor(max_concurrent_tasks=self._at_once + 2)
         self._ready = False
         self._vital: list[int] | None = None
-        self._service = service_for(campaign.study for campaign in self._campaigns)
+        self._service = service_for(campaign.spec for campaign in self._campaigns)
         self._requests = new_queue(hosts()[0], 1 << 16) if self._service else None
 
     async def run(self) -> Ending:
@@ -51,7 +51,7 @@ class Head:
             return Ending(cause=Cause.FINISHED)
         ending = watch.result()
         if self._ready:
-            grace_s = max(campaign.study.experiment.grace_s for campaign in self._campaigns)
+            grace_s = max(campaign.spec.experiment.grace_s for campaign in self._campaigns)
             stop = asyncio.create_task(self._call("stop"))
             await asyncio.wait([stop, work], timeout=STOP_TIMEOUT_S + grace_s)
         return ending

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from pipeline.campaign.machine import Machine
 from pipeline.errors import InputError
+from pipeline.runtime.machine import Machine
 from pipeline.study.solver import Solver
 
 T = TypeVar("T")

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.campaign.ledger import Slot
-from pipeline.campaign.machine import Machine
 from pipeline.experiment.gpus import GPU_MASKS
 from pipeline.experiment.order import Order
 from pipeline.experiment.pool import THREAD_VARIABLES, Recipe
@@ -17,6 +16,7 @@ from pipeline.llm.needs import require_service_can_start
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate
 from pipeline.rules import Baselines
+from pipeline.runtime.machine import Machine
 from pipeline.study.llm import Llm
 from pipeline.study.placeholders import fill
 from pipeline.study.solver import Solver
@@ -29,9 +29,9 @@ def without_service_gpus(machine: Machine, service: Llm) -> Machine:
 
 
 def recipe(campaign: Campaign, machine: Machine | None = None, gpus: Sequence[str] = ()) -> Recipe:
-    solver = campaign.study.experiment
+    solver = campaign.spec.experiment
     variables = dict.fromkeys(THREAD_VARIABLES, str(solver.threads))
-    unset = [name] if (name := campaign.study.llm.api_key_env) else []  # A solver may print its environment.
+    unset = [name] if (name := campaign.spec.llm.api_key_env) else []  # A solver may print its environment.
     if machine and (gpus or machine.has_model):
         variables[machine.mask] = ",".join(gpus or machine.gpus)
         unset += GPU_MASKS
@@ -54,9 +54,9 @@ def order_for(
     machines: Sequence[Machine],
     site_launcher: str,
 ) -> tuple[Recipe, Order]:
-    study = campaign.study
+    spec = campaign.spec
     how = recipe(campaign, machines[slot.node], slot.gpus)
-    launcher = _launcher(campaign.study.experiment, slot, machines, site_launcher)
+    launcher = _launcher(campaign.spec.experiment, slot, machines, site_launcher)
     mark = secrets.token_hex(8)
     if launcher:
         # Set on the far side of the launcher, which may drop variables or set its own.
@@ -64,7 +64,7 @@ def order_for(
         launcher += ["env", *unset, *(f"{name}={value}" for name, value in (*how.variables, (MARK, mark)))]
     return how, Order(
         key=key,
-        study=campaign.study,
+        spec=campaign.spec,
         base=campaign.frozen.base,
         params=candidate.params,
         folder=campaign.run_path(candidate.id),
@@ -74,7 +74,7 @@ def order_for(
         baselines=baselines,
         launcher=launcher,
         mark=mark,
-        audited=random.Random(f"{study.campaign.seed} {candidate.id}").random() < study.abort.audit,
+        audited=random.Random(f"{spec.campaign.seed} {candidate.id}").random() < spec.abort.audit,
     )
 
 

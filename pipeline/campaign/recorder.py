@@ -34,7 +34,7 @@ class Recorder:
         self._board = board
         self._journal = Writer(campaign.journal_path)
         self._traces = Writer(campaign.traces_path)
-        self.peers = Peers(campaign.study.abort)
+        self.peers = Peers(campaign.spec.abort)
         traces = campaign.traces() if self.peers.rules else {}
         for run in earlier if traces else ():
             if run.status is Status.DONE and run.id in traces:
@@ -63,7 +63,7 @@ class Recorder:
         self._journal.append(*(Entry(ended=ended.run) for ended in batch))
         if self.standing.champion is not leader:
             self._campaign.outputs.crown(self.standing.champion)
-        if self._campaign.study.experiment.keep_runs == "best":
+        if self._campaign.spec.experiment.keep_runs == "best":
             for run in (leader, *(ended.run for ended in batch)):
                 if run and run is not self.standing.champion and run.status is not Status.INTERRUPTED:
                     _prune(self._campaign.run_path(run.id))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.records.experiment import Experiment, Status
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 HUNG_TIMES_LONGEST = 5
 HUNG_AFTER_S = 600
@@ -13,7 +13,7 @@ STRAGGLER_AFTER_S = 30
 
 @dataclass
 class Pace:
-    study: Study
+    spec: CampaignSpec
     longest_s: float | None = None  # Of the runs that are done.
 
     def add(self, run: Experiment) -> None:
@@ -22,8 +22,8 @@ class Pace:
 
     def hang(self, reports: int, quiet_s: float) -> str | None:
         """Why a run that has been silent for so long is taken to hang. A study's own limit replaces this one."""
-        rules = self.study.abort.rules.values()
-        has_limit = self.study.experiment.timeout_s or any(rule.silence_s and not rule.warmup > 0 for rule in rules)
+        rules = self.spec.abort.rules.values()
+        has_limit = self.spec.experiment.timeout_s or any(rule.silence_s and not rule.warmup > 0 for rule in rules)
         if has_limit or not reports or self.longest_s is None:
             return None
         if quiet_s < max(HUNG_TIMES_LONGEST * self.longest_s, HUNG_AFTER_S):

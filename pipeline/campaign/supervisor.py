@@ -19,10 +19,8 @@ from pipeline.campaign.dispatcher import Dispatcher, Request
 from pipeline.campaign.orders import recipe, without_service_gpus
 from pipeline.campaign.outage import Actions, OutageTest
 from pipeline.campaign.recorder import Ended, Recorder
-from pipeline.campaign.runtime import OUTPUT_BYTES_PER_NODE, hosts, new_board_dict, new_queue
 from pipeline.campaign.state import State
 from pipeline.campaign.stragglers import Pace
-from pipeline.campaign.workarounds import PinnedBatch
 from pipeline.errors import PipelineError
 from pipeline.experiment.order import batch_s
 from pipeline.experiment.tree import name_process
@@ -35,6 +33,8 @@ from pipeline.records.files import verify
 from pipeline.records.folder import Folder
 from pipeline.records.history import History, Standing
 from pipeline.records.job import Job, LiveRun, Running
+from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, hosts, new_board_dict, new_queue
+from pipeline.runtime.workarounds import PinnedBatch
 
 MAX_INTERRUPTIONS = 3
 # In a large job, each node posts progress less often. Keepers apply the rules, so no abort waits for that.
@@ -93,28 +93,28 @@ class Supervisor:
         outputs = batch.results_ddict.serialize()
         address = Address(self._messages.serialize(), outputs, new_queue(None), [new_queue(node) for node in nodes])
         shape = self._job.ticket.shape
-        first = None if campaigns[0].study.experiment.gpus else recipe(campaigns[0])
+        first = None if campaigns[0].spec.experiment.gpus else recipe(campaigns[0])
         for index in range(len(nodes)):
             batch.start_on(index, task.serve_node, address, index, (shape.cores_per_node, shape.gpus_per_node), first)
         self._board = Board(address)
         machines = [machine for _, machine in sorted(self._board.take() for _ in nodes)]
-        interval_s = max(min(batch_s(campaign.study) for campaign in campaigns), len(nodes) / MAX_POSTS_PER_S)
+        interval_s = max(min(batch_s(campaign.spec) for campaign in campaigns), len(nodes) / MAX_POSTS_PER_S)
         for index in range(len(nodes)):
             batch.start_on(index, task.post_progress, interval_s)
-        if service := service_for(campaign.study for campaign in campaigns):
+        if service := service_for(campaign.spec for campaign in campaigns):
             machines[0] = without_service_gpus(machines[0], service)
-        self._bench = Bench(max(campaign.study.llm.concurrency for campaign in campaigns))
+        self._bench = Bench(max(campaign.spec.llm.concurrency for campaign in campaigns))
         self._dispatcher = Dispatcher(batch, self._board, machines, shape.mpi_launcher)
         self._dispatcher.abort_manually(self._folder.aborts.standing())
         for duty in (self._dispatcher.listen, self._heed_people, *self._bench.duties):
             threading.Thread(target=_vital, args=(duty,), daemon=True).start()
         capacity, sharing = self._dispatcher.ledger.capacity, self._folder.manifest.sharing
-        return {campaign.id: capacity(campaign.study.experiment) // sharing for campaign in campaigns}
+        return {campaign.id: capacity(campaign.spec.experiment) // sharing for campaign in campaigns}
 
     def supervise(self, state: State) -> State:
         """Run the candidates, and return journalled outcomes: all of them, or with `overlap` the first that come."""
         campaign, candidates = self._folder.campaigns[state["campaign"]], state["candidates"]
-        if not (campaign.study.experiment.function and campaign.study.experiment.preload):
+        if not (campaign.spec.experiment.function and campaign.spec.experiment.preload):
             verify(campaign.frozen.sources.checked, campaign.frozen.base)
         if campaign.id not in self._desks:
             self._desks[campaign.id] = self._open_desk(campaign)
@@ -123,7 +123,7 @@ class Supervisor:
         try:
             desk.recorder.plan(candidates)
             self._submit(desk, candidates)
-            while desk.outstanding and not (outcomes and campaign.study.campaign.overlap):
+            while desk.outstanding and not (outcomes and campaign.spec.campaign.overlap):
                 outcomes += self._collect(desk)
         except Exception as error:
             if isinstance(error, PipelineError):
@@ -132,14 +132,14 @@ class Supervisor:
         return {"outcomes": outcomes}
 
     def _open_desk(self, campaign: Campaign) -> _Desk:
-        study, entries = campaign.study, list(campaign.journal())
-        history, pace = History(study, entries), Pace(study)
+        spec, entries = campaign.spec, list(campaign.journal())
+        history, pace = History(spec, entries), Pace(spec)
         earlier = history.experiments
         for run in earlier:
             pace.add(run)
         # A run, its control and its second try may not fit in one job, so an earlier job's try counts.
-        outage_test = OutageTest(study.abort, earlier, tried_twice=history.restarted)
-        recorder = Recorder(campaign, Standing(study, entries), earlier, self._board)
+        outage_test = OutageTest(spec.abort, earlier, tried_twice=history.restarted)
+        recorder = Recorder(campaign, Standing(spec, entries), earlier, self._board)
         return _Desk(campaign, recorder, self._judge_for(campaign), outage_test, pace)
 
     def release(self, name: str) -> None:
@@ -164,7 +164,7 @@ class Supervisor:
             desk.inbox.put(None)
 
     def _judge_for(self, campaign: Campaign) -> Judge | None:
-        if campaign.study.llm.judge == "off":
+        if campaign.spec.llm.judge == "off":
             return None
 
         def abort(experiment: str, evidence: str) -> None:

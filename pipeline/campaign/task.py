@@ -6,15 +6,15 @@ import pickle
 import resource
 from pathlib import Path
 
-from pipeline.campaign import workarounds
 from pipeline.campaign.board import Address, Board
-from pipeline.campaign.machine import survey
 from pipeline.campaign.outbox import Outbox
-from pipeline.campaign.runtime import detected_gpus
 from pipeline.experiment.pool import Pool, Recipe
 from pipeline.experiment.segments import remove_dead_mpi_segments
 from pipeline.experiment.tree import kill_marked, name_process
 from pipeline.experiment.wire import Channel, Kind
+from pipeline.runtime import workarounds
+from pipeline.runtime.machine import survey
+from pipeline.runtime.nodes import detected_gpus
 
 # Smaller bulk output travels with the outcome, which saves five exchanges with a DDict.
 MAX_ENCLOSED_BYTES = 64 << 10

@@ -42,7 +42,7 @@ def prepare_folder(order: Order) -> None:
         else:
             shutil.copyfile(source, target)
         target.chmod(source.stat().st_mode | 0o200)
-    if log := order.study.experiment.log:
+    if log := order.spec.experiment.log:
         (order.folder / fill(log, order.params)).unlink(missing_ok=True)  # An old log may have come with the inputs.
 
 
@@ -58,7 +58,7 @@ def set_up(order: Order, command: str) -> NoReturn:
 
 def execute(order: Order) -> NoReturn:
     """Become the program."""
-    solver = order.study.experiment
+    solver = order.spec.experiment
     if solver.stdin:
         os.dup2(os.open(fill(solver.stdin, order.params), os.O_RDONLY), 0)
     # A terminal makes most programs flush each line. stdbuf does the same behind a pipe, a redirection or a launcher.
@@ -72,7 +72,7 @@ def _words(command: str, order: Order) -> list[str]:
 def _become(words: list[str], order: Order) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited.
         signal.signal(number, signal.SIG_DFL)
-    unbuffered_files = {"GFORTRAN_UNBUFFERED_ALL": "y"} if order.study.experiment.log else {}
+    unbuffered_files = {"GFORTRAN_UNBUFFERED_ALL": "y"} if order.spec.experiment.log else {}
     environment = {**_DEFAULTS, **unbuffered_files, **os.environ, "TERM": "dumb", "PWD": os.getcwd(), MARK: order.mark}
     try:
         os.execvpe(words[0], words, environment)

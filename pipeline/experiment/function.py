@@ -56,7 +56,7 @@ def solve(order: Order, messages_fd: int, output_fd: int) -> None:
             raise TypeError(f"expected report(step, name=number, ...), got {step!r:.80} and {metrics!r:.200}") from None
         _send(messages_fd, (number if is_time else int(number), values))
 
-    _call(order.study.experiment.function or "", (dict(order.params), report), order, messages_fd, output_fd)
+    _call(order.spec.experiment.function or "", (dict(order.params), report), order, messages_fd, output_fd)
 
 
 def score(order: Order, messages_fd: int, output_fd: int, spool: IO[bytes]) -> None:
@@ -65,7 +65,7 @@ def score(order: Order, messages_fd: int, output_fd: int, spool: IO[bytes]) -> N
     with contextlib.suppress(EOFError):
         while True:
             trace += ({"step": step, **metrics} for step, metrics in pickle.load(spool))
-    _call(order.study.experiment.score or "", (order.folder, trace), order, messages_fd, output_fd)
+    _call(order.spec.experiment.score or "", (order.folder, trace), order, messages_fd, output_fd)
 
 
 def _send(fd: int, message: Any) -> None:

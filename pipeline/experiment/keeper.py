@@ -38,7 +38,7 @@ def serve(channel: Channel, sources: Mapping[str, str], preloaded: bool) -> None
 
 def _attempt(order: Order, channel: Channel, wakeup: int, sources: Mapping[str, str], preloaded: bool) -> Message:
     try:
-        if not (preloaded and order.study.experiment.function):
+        if not (preloaded and order.spec.experiment.function):
             verify(sources, order.base)
         with contextlib.ExitStack() as resources:
             return Run(order, channel, wakeup, resources).execute()

@@ -15,7 +15,7 @@ from pipeline.experiment import numbers
 from pipeline.records.experiment import Verdict
 from pipeline.rules import Baselines, Watch
 from pipeline.study import usercode
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 RULE_TIMEOUT_S = 60
 # A step that is printed with decimals or in seconds is physical time, also where it is whole.
@@ -34,7 +34,7 @@ class Observer:
 
     def __init__(
         self,
-        study: Study,
+        spec: CampaignSpec,
         base: Path,
         baselines: Baselines,
         sink: Callable[[float, dict[str, float]], None],
@@ -43,11 +43,11 @@ class Observer:
     ) -> None:
         functions = {
             name: functools.partial(_ask, rule.function, base)
-            for name, rule in study.abort.all_rules.items()
+            for name, rule in spec.abort.all_rules.items()
             if rule.function
         }
-        solver = study.experiment
-        self.watch = Watch(study.abort, baselines, functions, solver.numbers_steps)
+        solver = spec.experiment
+        self.watch = Watch(spec.abort, baselines, functions, solver.numbers_steps)
         self._success = re.compile(solver.success) if solver.success else None  # Until a line has matched it.
         self.verdict: Verdict | None = None
         self.score: float | None = None
@@ -59,7 +59,7 @@ class Observer:
         self._screens = [_screen(pattern) for pattern in wanted]
         self._numbered = solver.patterns_have_step
         self._counts: Counter[int] = Counter()
-        self._score_is_watched = "score" in study.watched
+        self._score_is_watched = "score" in spec.watched
         self._heard: dict[str | None, float] = {}
         self._clock = clock
         self._started = 0.0

@@ -6,12 +6,12 @@ from typing import Any
 
 from pipeline.records.experiment import Audit, Idle, Status, Verdict
 from pipeline.rules import Baselines
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 
-def batch_s(study: Study) -> float:
+def batch_s(spec: CampaignSpec) -> float:
     """How often a run's reports are passed on to the supervisor."""
-    return 1.0 if study.llm.judge == "off" else 0.1
+    return 1.0 if spec.llm.judge == "off" else 0.1
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Order:
     """One attempt at one experiment. `key` is unique in the job."""
 
     key: str
-    study: Study
+    spec: CampaignSpec
     base: Path
     params: dict[str, Any]
     folder: Path

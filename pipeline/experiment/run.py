@@ -42,13 +42,13 @@ class Run:
     def __init__(self, order: Order, channel: Channel, wakeup: int, resources: contextlib.ExitStack) -> None:
         command.prepare_folder(order)
         self._order = order
-        self._solver = order.study.experiment
+        self._solver = order.spec.experiment
         self._channel = channel
         self._resources = resources
         self._started, self._age = time.time(), Stopwatch()
         audit = self._condemn if order.audited else None
         self._observer = Observer(
-            order.study, order.base, order.baselines, self._on_report, audit, lambda: self._age.seconds
+            order.spec, order.base, order.baselines, self._on_report, audit, lambda: self._age.seconds
         )
         self._audited_steps = StepCounter()
         self._condemned: Outcome | None = None
@@ -68,7 +68,7 @@ class Run:
         self._returned: dict[str, Any] = {}
         self._batch: list[Report] = []
         self._latest: dict[str, float] = {}
-        self._batch_due = time.monotonic() + batch_s(order.study)
+        self._batch_due = time.monotonic() + batch_s(order.spec)
         self._look_due_s = _LOOK_AFTER_S[0]
         self._maybe_signalled = False
         self._told_quiet_s = 0
@@ -276,7 +276,7 @@ class Run:
             if self._spool:
                 pickle.dump(self._batch, self._spool)
             self._batch = []
-            self._batch_due = time.monotonic() + batch_s(self._order.study)
+            self._batch_due = time.monotonic() + batch_s(self._order.spec)
 
     def _conclude(self, code: int | None) -> Outcome:
         """The outcome of a run that ended by itself."""

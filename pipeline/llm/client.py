@@ -30,9 +30,9 @@ class Client(Protocol):
 
 
 def connect(campaign: Campaign, service_queue: Any) -> Client:
-    llm = campaign.study.llm
+    llm = campaign.spec.llm
     if llm.backend == "dragon":
-        from pipeline.llm.inference import InferenceClient
+        from pipeline.runtime.inference import InferenceClient
 
         return InferenceClient(service_queue)
     from pipeline.llm.openai import OpenAiClient
@@ -60,7 +60,7 @@ class Counsel:
         self._role = role
         self._log = Writer(campaign.exchanges_path)
         self._lock = threading.Lock()
-        self._timeout_s = campaign.study.llm.timeout_s
+        self._timeout_s = campaign.spec.llm.timeout_s
 
     def pose(self, subject: str, messages: Messages, model: type[A], schema: dict[str, Any]) -> Callable[[], A | None]:
         """Put the question on record and start its clock. The result fetches the answer: None if it is no good."""

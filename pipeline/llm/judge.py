@@ -52,7 +52,7 @@ class Judge:
     """One campaign's judge. `abort` is called with an experiment's id and the reason."""
 
     def __init__(self, campaign: Campaign, client: Client, bench: Bench, abort: Callable[[str, str], None]) -> None:
-        self._study = campaign.study
+        self._study = campaign.spec
         self._counsel = Counsel(campaign, client, "judge")
         self._bench = bench
         self._abort = abort
@@ -87,16 +87,16 @@ class Judge:
         self._bench.hear(hear)
 
     def _prompt(self, reports: list[Report]) -> Messages:
-        study = self._study
-        limits = {name: rule.model_dump(exclude_defaults=True) for name, rule in study.abort.all_rules.items()}
+        spec = self._study
+        limits = {name: rule.model_dump(exclude_defaults=True) for name, rule in spec.abort.all_rules.items()}
         messages = [
-            {"role": "system", "content": f"{_TASK}\n{study.llm.description}\nHard limits: {json.dumps(limits)}"}
+            {"role": "system", "content": f"{_TASK}\n{spec.llm.description}\nHard limits: {json.dumps(limits)}"}
         ]
         for values, ruling in _EXAMPLES:
             messages.append({"role": "user", "content": json.dumps({"step": [1, 2, 3, 4, 5], "error": values})})
             messages.append({"role": "assistant", "content": json.dumps(ruling)})
         # Only metrics that the study names: all else that the solver says stays out of the prompt.
         columns: dict[str, list[float | None]] = {"step": [step for step, _ in reports]}
-        for name in sorted(study.watched):
+        for name in sorted(spec.watched):
             columns[name] = [float(f"{metrics[name]:.4g}") if name in metrics else None for _, metrics in reports]
         return [*messages, {"role": "user", "content": json.dumps(columns)}]

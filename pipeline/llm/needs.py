@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from pipeline.errors import InputError
 from pipeline.study.llm import Llm
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 
-def service_for(studies: Iterable[Study]) -> Llm | None:
+def service_for(specs: Iterable[CampaignSpec]) -> Llm | None:
     """The Dragon Inference service that these campaigns share in one job, if any needs one."""
-    wanted = {study.llm.service: study.llm for study in studies if study.uses_llm and study.llm.backend == "dragon"}
+    wanted = {spec.llm.service: spec.llm for spec in specs if spec.uses_llm and spec.llm.backend == "dragon"}
     if len(wanted) > 1:
         raise InputError(
             "the campaigns of one job share one Dragon Inference service, so llm.model, tensor_parallel, gpus, "

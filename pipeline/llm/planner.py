@@ -9,7 +9,7 @@ from pipeline.llm.client import Client, Counsel, Messages
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment
 from pipeline.records.history import History
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import Parameter
 
 MAX_ASKED = 12
@@ -42,9 +42,9 @@ class Adviser:
         if self._rest:
             self._rest -= 1
             return []
-        study, count = history.study, min(count, MAX_ASKED)
+        spec, count = history.spec, min(count, MAX_ASKED)
         plan = self._counsel.pose(
-            f"after {history.planned} runs", _prompt(history, count), Plan, _schema(study, count)
+            f"after {history.planned} runs", _prompt(history, count), Plan, _schema(spec, count)
         )()
         # Each failure may have cost a time-out, so a model that keeps failing is asked less and less often.
         self._failures = 0 if plan else self._failures + 1
@@ -53,41 +53,41 @@ class Adviser:
         accepted = []
         for item in plan.candidates if plan else []:
             params = item.get("params") if isinstance(item, dict) else None
-            if isinstance(params, dict) and not study.problem_with(params):
-                if (key := repr(study.completed(params))) not in tried:
+            if isinstance(params, dict) and not spec.problem_with(params):
+                if (key := repr(spec.completed(params))) not in tried:
                     accepted.append((params, str(item.get("rationale", ""))[:300].encode(errors="replace").decode()))
                 tried.add(key)
         return accepted[:count]
 
 
 def _prompt(history: History, count: int) -> Messages:
-    study, runs = history.study, history.experiments
+    spec, runs = history.spec, history.experiments
     scored = sorted(
-        (run for run in runs if run.score is not None), key=lambda run: -study.experiment.sign * (run.score or 0)
+        (run for run in runs if run.score is not None), key=lambda run: -spec.experiment.sign * (run.score or 0)
     )
     shown = {run.order: run for run in (*scored[:SHOWN_RUNS], *runs[-SHOWN_RUNS:])}
     question = {
-        "parameters": {name: free.domain + " on a log scale" * free.log for name, free in study.free.items()},
-        "runs": [_described(shown[order], study) for order in sorted(shown)],
+        "parameters": {name: free.domain + " on a log scale" * free.log for name, free in spec.free.items()},
+        "runs": [_described(shown[order], spec) for order in sorted(shown)],
         "wanted": count,
     }
     return [
-        {"role": "system", "content": f"{_TASK.format(goal=study.experiment.goal)}\n{study.llm.description}"},
+        {"role": "system", "content": f"{_TASK.format(goal=spec.experiment.goal)}\n{spec.llm.description}"},
         {"role": "user", "content": json.dumps(_EXAMPLE[0])},
         {"role": "assistant", "content": json.dumps(_EXAMPLE[1])},
         {"role": "user", "content": json.dumps(question)},
     ]
 
 
-def _described(run: Experiment, study: Study) -> dict[str, Any]:
+def _described(run: Experiment, spec: CampaignSpec) -> dict[str, Any]:
     """Numbers, and names from the study. A solver's own words could steer other runs, so they stay out."""
-    params = {name: _short(run.params[name]) for name in study.free}
+    params = {name: _short(run.params[name]) for name in spec.free}
     if run.score is not None:
         return {"params": params, "score": _short(run.score)}
     reason: dict[str, Any] = {"step": run.steps}
     if verdict := run.verdict:
         reason["rule"] = verdict.rule
-        if verdict.metric in study.watched and verdict.value is not None:
+        if verdict.metric in spec.watched and verdict.value is not None:
             reason[str(verdict.metric)] = _short(verdict.value)
     return {"params": params, run.status.value: reason}
 
@@ -96,7 +96,7 @@ def _short(value: Any) -> Any:
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
-def _schema(study: Study, count: int) -> dict[str, Any]:
+def _schema(spec: CampaignSpec, count: int) -> dict[str, Any]:
     def exactly(**properties: Any) -> dict[str, Any]:
         return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
@@ -105,8 +105,8 @@ def _schema(study: Study, count: int) -> dict[str, Any]:
 
     params = {
         "type": "object",
-        "properties": {name: of(free) for name, free in study.free.items()},
-        "required": list(study.free),
+        "properties": {name: of(free) for name, free in spec.free.items()},
+        "required": list(spec.free),
     }
     candidate = exactly(params=params, rationale={"type": "string"})
     return exactly(candidates={"type": "array", "items": candidate, "minItems": count, "maxItems": count})

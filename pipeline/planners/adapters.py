@@ -7,13 +7,13 @@ import numpy as np
 
 from pipeline.records.experiment import Candidate, Experiment
 from pipeline.records.history import History
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 
 class _AskTell(ABC):
     """Feeds a stateful optimiser. After a resume it is taken through the earlier rounds again, asking included."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: CampaignSpec) -> None:
         self.study = study
         self._asked: list[Any] = []
         self._open: list[tuple[Candidate, Any]] = []
@@ -60,7 +60,7 @@ class OptunaPlanner(_AskTell):
     def sampler(self, seed: int) -> Any:
         """Make the sampler."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: CampaignSpec) -> None:
         import optuna
         from optuna import distributions
 
@@ -102,7 +102,7 @@ class GestPlanner(_AskTell):
     def generator(self, vocs: Any, seed: int) -> Any:
         """Make the generator. The objective in `vocs` is named "score"."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: CampaignSpec) -> None:
         from gest_api.vocs import VOCS
 
         super().__init__(study)

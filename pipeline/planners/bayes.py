@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
+from pipeline.planners.gaussian_process import Array
 from pipeline.planners.observations import Observations
-from pipeline.planners.process import Array
 from pipeline.planners.search import Search
 from pipeline.planners.space import Space
 from pipeline.records.history import History
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 MAX_BLIND_DRAWS = 2_000_000
 
@@ -25,14 +25,14 @@ MAX_BLIND_DRAWS = 2_000_000
 class Bayes:
     """One campaign's planner."""
 
-    def __init__(self, study: Study) -> None:
-        self._seen = Observations(study)
+    def __init__(self, spec: CampaignSpec) -> None:
+        self._seen = Observations(spec)
 
     def propose(self, history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
         """`count` points that have not been tried, or all that are left."""
         seen, space = self._seen, self._seen.space
         seen.update(history)
-        count = int(min(count, math.prod(free.size for free in history.study.free.values()) - len(seen.tried)))
+        count = int(min(count, math.prod(free.size for free in history.spec.free.values()) - len(seen.tried)))
         ended = seen.outcomes["ended"]
         search = Search(space, seen.positions[ended], seen.outcomes[ended], rng) if ended.sum() > 1 else None
         positions = itertools.chain(

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from pipeline.planners.process import Array
+from pipeline.planners.gaussian_process import Array
 from pipeline.planners.space import Space
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.history import History
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 # `merit` is the score, larger being better. `growth` is the logarithm of the most that a watched metric grew in size.
 _OUTCOME = np.dtype([("ended", bool), ("done", bool), ("merit", float), ("steps", float), ("growth", float)])
@@ -17,12 +17,12 @@ _OUTCOME = np.dtype([("ended", bool), ("done", bool), ("merit", float), ("steps"
 class Observations:
     """A row of `positions` and of `outcomes` for each planned candidate, in order of id."""
 
-    def __init__(self, study: Study) -> None:
-        self.space = Space(study.free)
+    def __init__(self, spec: CampaignSpec) -> None:
+        self.space = Space(spec.free)
         self.tried: set[str] = set()
         self.positions: Array = np.empty((0, self.space.axes))
         self.outcomes = np.zeros(0, _OUTCOME)
-        self._sign, self._watched = study.experiment.sign, study.abort.watched
+        self._sign, self._watched = spec.experiment.sign, spec.abort.watched
         self._waiting: dict[int, Candidate] = {}
 
     def update(self, history: History) -> None:

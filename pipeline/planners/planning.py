@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import PipelineError
-from pipeline.planners import gaussian
+from pipeline.planners import normal_draws
 from pipeline.records.experiment import Candidate
 from pipeline.records.history import History
 from pipeline.study import usercode
-from pipeline.study.model import PLANNERS, Study
+from pipeline.study.model import PLANNERS, CampaignSpec
 
 Params = dict[str, Any]
 Propose = Callable[[History, int, np.random.Generator], list[Params]]
@@ -22,29 +22,29 @@ Advise = Callable[[History, int], list[tuple[Params, str]]]
 class Planning:
     """One campaign's planner. Built-in ones depend only on the study and the history, so a resume repeats them."""
 
-    def __init__(self, study: Study, base: Path, adviser: Advise | None = None) -> None:
+    def __init__(self, spec: CampaignSpec, base: Path, adviser: Advise | None = None) -> None:
         self._adviser = adviser
-        self._study = study
+        self._study = spec
         self._base = base
         self._own: Any = None
         self._propose: Propose | None = None
 
     def next(self, history: History, count: int, size: int) -> list[Candidate]:
         """Up to `count` more candidates, numbered into rounds of `size`. The study's starting points come first."""
-        study, name = self._study, self._study.campaign.planner
+        spec, name = self._study, self._study.campaign.planner
         number, index = divmod(history.planned, size)
-        stream = 100 + number + 1_000_003 * study.campaign.seed
+        stream = 100 + number + 1_000_003 * spec.campaign.seed
         rng = np.random.default_rng([stream, index] if index else stream)
         candidates: list[Candidate] = []
 
         def add(params: Params, proposer: str, rationale: str = "") -> None:
             number, index = divmod(history.planned + len(candidates), size)
-            params = study.completed(params)
+            params = spec.completed(params)
             candidates.append(
                 Candidate(round=number, index=index, params=params, proposer=proposer, rationale=rationale)
             )
 
-        for start in study.starts[history.planned :][:count]:
+        for start in spec.starts[history.planned :][:count]:
             add(start, "start")
         if name == "llm":
             name = "bayes"
@@ -52,7 +52,7 @@ class Planning:
                 for params, rationale in self._adviser(history.extended(candidates), count - len(candidates)):
                     add(params, "llm", rationale)
         if len(candidates) < count:
-            self._propose = self._propose or (built_in(name, study) if name in PLANNERS else self._ask_own)
+            self._propose = self._propose or (built_in(name, spec) if name in PLANNERS else self._ask_own)
             for params in self._propose(history.extended(candidates), count - len(candidates), rng):
                 add(params, name)
         return candidates
@@ -75,15 +75,15 @@ class Planning:
         return proposals
 
 
-def built_in(name: str, study: Study) -> Propose:
+def built_in(name: str, spec: CampaignSpec) -> Propose:
     if name == "gaussian":
-        return gaussian.propose
-    if name == "random" or not study.free:
+        return normal_draws.propose
+    if name == "random" or not spec.free:
         return _random
     from pipeline.planners import bayes  # It brings SciPy, which other campaigns need not wait for.
 
-    return bayes.Bayes(study).propose
+    return bayes.Bayes(spec).propose
 
 
 def _random(history: History, count: int, rng: np.random.Generator) -> list[Params]:
-    return [{name: free.from_unit(rng.random()) for name, free in history.study.free.items()} for _ in range(count)]
+    return [{name: free.from_unit(rng.random()) for name, free in history.spec.free.items()} for _ in range(count)]

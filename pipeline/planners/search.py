@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pipeline.planners.process import Array, Process
+from pipeline.planners.gaussian_process import Array, GaussianProcess
 from pipeline.planners.space import Space
 
 MODELLED = 150  # Runs per model: the cost of a fit grows with the cube.
@@ -57,7 +57,7 @@ def _log_improvement(lead: Array, spread: Array) -> Array:
 class _Belief:
     """What a model expects at some points, narrowed by runs that have been chosen and have no result yet."""
 
-    def __init__(self, model: Process, points: Array) -> None:
+    def __init__(self, model: GaussianProcess, points: Array) -> None:
         self.mean, self.variance, self._basis = model.predict(points)
         self._model, self._points = model, points
 
@@ -82,8 +82,8 @@ class Search:
         nearest_first = np.argsort(np.sum((points - points[best_first[0]]) ** 2, axis=1), kind="stable")
         self._leaders = positions[best_first[: min(max(stable, 1), 3)]]
         self._known = points[~unstable] if stable else points
-        self._score: Process | None = None
-        self._edge: Process | None = None
+        self._score: GaussianProcess | None = None
+        self._edge: GaussianProcess | None = None
         self._best = 0.0
         if stable >= 2 or (not stable and np.ptp(excess)):
             # Until a run survives, lasting longer is the score to raise.
@@ -91,13 +91,15 @@ class Search:
                 best_first[: stable or None], nearest_first[~unstable[nearest_first] | (not stable)]
             )
             values = _warped(scores[chosen] if stable else -excess[chosen])
-            self._score = Process(
+            self._score = GaussianProcess(
                 points[chosen], values, (values < 0) & (len(values) >= 6), mean=-1, variance=2.5, slope=1
             )
             self._best = self._score.predict(points[chosen])[0].max()  # The best score itself may be luck.
         if unstable.any() and (stable or not self._score):
             chosen = self._modelled(best_first, nearest_first)
-            self._edge = Process(points[chosen], excess[chosen], ~unstable[chosen], mean=-0.7, variance=0.5, slope=2)
+            self._edge = GaussianProcess(
+                points[chosen], excess[chosen], ~unstable[chosen], mean=-0.7, variance=0.5, slope=2
+            )
 
     def ranked(self, pending: Array) -> Iterator[Array]:
         """Positions in order of worth, each pushing the next ones away, as the `pending` ones do."""

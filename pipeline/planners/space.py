@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.planners.process import Array
+from pipeline.planners.gaussian_process import Array
 from pipeline.study.parameters import Parameter
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from pipeline.records.exchanges import Exchange
 from pipeline.records.experiment import Status
@@ -13,7 +13,7 @@ from pipeline.records.journal import Entry, Reader, Writer
 from pipeline.records.outputs import Outputs
 from pipeline.records.trace import Trace
 from pipeline.study.base import Value
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 
 class Sources(Record):
@@ -30,7 +30,7 @@ class Frozen(Record):
 
     id: str
     settings: dict[str, Value]
-    study: Study
+    spec: CampaignSpec = Field(validation_alias=AliasChoices("study", "spec"), serialization_alias="study")
     base: Path
     sources: Sources
 
@@ -66,7 +66,7 @@ class Result(Record):
             counts={kind.value: history.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)},
             steps=history.steps,
             core_seconds=history.core_seconds,
-            limits=history.study.campaign.limits,
+            limits=history.spec.campaign.limits,
         )
 
 
@@ -82,8 +82,8 @@ class Campaign:
         return self.frozen.id
 
     @property
-    def study(self) -> Study:
-        return self.frozen.study
+    def spec(self) -> CampaignSpec:
+        return self.frozen.spec
 
     @property
     def journal_path(self) -> Path:
@@ -120,7 +120,7 @@ class Campaign:
         return Reader(self.journal_path, Entry)
 
     def history(self) -> History:
-        return History(self.study, self.journal())
+        return History(self.spec, self.journal())
 
     def traces(self) -> dict[str, Trace]:
         """The traces by experiment. A trace is written before its run is journalled, so the last one counts."""
@@ -132,7 +132,7 @@ class Campaign:
     def stored_result(self) -> Result | None:
         """The saved result, unless the limits have changed since."""
         result = Result.read(self.result_path)
-        return result if result and result.limits == self.study.campaign.limits else None
+        return result if result and result.limits == self.spec.campaign.limits else None
 
     def result(self, history: History | None = None) -> Result:
         """How the campaign stands now. The journal decides; only a saved result can say why it was cut short."""

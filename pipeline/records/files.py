@@ -76,7 +76,7 @@ def last_lines(path: Path, count: int = 15) -> str:
 class Record(BaseModel):
     """Something stored as strict JSON."""
 
-    model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
+    model_config = ConfigDict(ser_json_inf_nan="strings", serialize_by_alias=True, defer_build=True)
 
     def save(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(exclude_none=True) + "\n")

@@ -9,7 +9,7 @@ from enum import StrEnum
 from pipeline.records.experiment import Candidate, Experiment, Idle, Status
 from pipeline.records.journal import Entry
 from pipeline.records.supervision import Finding, findings
-from pipeline.study.model import NEVER_REPEAT, Study
+from pipeline.study.model import NEVER_REPEAT, CampaignSpec
 
 # The rules are held against this many of a campaign's first runs, so that a long one is not slowed or stopped late.
 RUNS_EXAMINED = 200
@@ -25,8 +25,8 @@ class CampaignStatus(StrEnum):
 class Standing:
     """The journal's entries, folded into memory that does not grow. The order in which runs ended does not matter."""
 
-    def __init__(self, study: Study, entries: Iterable[Entry] = ()) -> None:
-        self.study = study
+    def __init__(self, spec: CampaignSpec, entries: Iterable[Entry] = ()) -> None:
+        self.spec = spec
         self.planned = 0
         self.rounds_begun = 0
         self.round_size = 0  # That of the first round.
@@ -85,7 +85,7 @@ class Standing:
             return False
         if other is None or other.score is None:
             return True
-        sign = self.study.experiment.sign
+        sign = self.spec.experiment.sign
         return (sign * run.score, other.order) > (sign * other.score, run.order)
 
     def round_ended(self, number: int) -> bool:
@@ -97,7 +97,7 @@ class Standing:
 class History(Standing):
     """A campaign's standing, with every candidate and outcome."""
 
-    def __init__(self, study: Study, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, spec: CampaignSpec, entries: Iterable[Entry] = ()) -> None:
         self.rounds: list[list[Candidate]] = []
         self.candidates: list[Candidate] = []
         self.steps: float = 0
@@ -106,7 +106,7 @@ class History(Standing):
         self._idle: dict[str, Idle] | None = None
         self._finished: dict[str, Experiment] = {}
         self._round_bests: dict[int, Experiment] = {}
-        super().__init__(study, entries)
+        super().__init__(spec, entries)
 
     def plan(self, candidates: list[Candidate]) -> list[Candidate]:
         for candidate in (new := super().plan(candidates)):
@@ -192,15 +192,15 @@ class History(Standing):
 
     def findings(self) -> list[Finding]:
         """What the runs show to be wrong with the rules."""
-        if not self.study.abort.all_rules:
+        if not self.spec.abort.all_rules:
             return []
-        return list(findings(self.study, self.finished(self.candidates[:RUNS_EXAMINED]), self._idle or {}))
+        return list(findings(self.spec, self.finished(self.candidates[:RUNS_EXAMINED]), self._idle or {}))
 
     def _fault(self) -> str | None:
         first = self.finished(self.rounds[0])
         if len(first) == len(self.rounds[0]) and all(map(_never_started, first)):
             return f"every run of round 0 failed before reporting anything. {first[0].id}: {first[0].reason}"
-        if self.champion and (missing := self.study.watched - self.reported):
+        if self.champion and (missing := self.spec.watched - self.reported):
             return (
                 f"[abort] watches {', '.join(map(repr, sorted(missing)))}, which no run reported, so the runs were not "
                 f"supervised. Reported: {', '.join(sorted(self.reported)) or 'nothing'}"
@@ -208,7 +208,7 @@ class History(Standing):
         return next((finding.text for finding in self.findings() if finding.is_fault), None)
 
     def _goal_met(self) -> str | None:
-        search, sign = self.study.campaign, self.study.experiment.sign
+        search, sign = self.spec.campaign, self.spec.experiment.sign
         best = self.champion.score if self.champion else None
         if search.target is not None and best is not None and sign * best >= sign * search.target:
             return f"reached the target {search.target:g}"
@@ -228,9 +228,9 @@ class History(Standing):
 
     def _exhausted(self) -> bool:
         """Whether a planner that never repeats itself has nothing left to propose."""
-        free = self.study.free
+        free = self.spec.free
         size = math.prod(parameter.size for parameter in free.values())
-        if not free or self.planned < size or self.study.campaign.planner not in NEVER_REPEAT:
+        if not free or self.planned < size or self.spec.campaign.planner not in NEVER_REPEAT:
             return False
         return len({repr(candidate.params) for candidate in self.candidates}) >= size
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pipeline.records.experiment import Experiment, Idle, Status
 from pipeline.study.abort import Rule
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 # Finished runs whose last steps differ by less than this share have a fixed length: no later run will be longer.
 SAME_LENGTH = 0.1
@@ -34,10 +34,10 @@ def describe_idle(name: str, rule: Rule, reason: Idle) -> str:
     return f"was too short for the rule {name!r} ({given or rule.kind}), or had only stages that were"
 
 
-def findings(study: Study, runs: Sequence[Experiment], idle: dict[str, Idle]) -> Iterator[Finding]:
+def findings(spec: CampaignSpec, runs: Sequence[Experiment], idle: dict[str, Idle]) -> Iterator[Finding]:
     """`runs` are the campaign's first ones, and `idle` are the rules that could have fired in none of all its runs."""
     done = [run for run in runs if run.status is Status.DONE]
-    rules = study.abort.all_rules
+    rules = spec.abort.all_rules
     ends = [run.last_step or 0 for run in done]
     for name, reason in idle.items() if done else ():
         # `stall` is in the solver's own steps, which may be times, and `patience` counts them.
@@ -52,7 +52,7 @@ def findings(study: Study, runs: Sequence[Experiment], idle: dict[str, Idle]) ->
     bad_when_high = {rule.metric for rule in fired if rule.growth or (rule.above is not None and rule.below is None)}
     for name, rule in rules.items():
         if rule.assumes_goal and rule.metric not in bad_when_high:
-            yield from _direction(name, rule, runs, study.experiment.sign)
+            yield from _direction(name, rule, runs, spec.experiment.sign)
 
 
 def _direction(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -> Iterator[Finding]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.analysis.compare import compare
+from pipeline.analysis.sample import Sample
 from pipeline.records.campaign import Result
 from pipeline.records.exchanges import tally
 from pipeline.records.files import write_atomically
@@ -13,8 +15,6 @@ from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.trace import Trace
 from pipeline.report import page, tables
-from pipeline.report.compare import compare
-from pipeline.report.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, History, dict[str, 
     for campaign in folder.campaigns.values():
         history, traces = campaign.history(), campaign.traces()
         result = campaign.result(history)
-        result.llm = tally(campaign.exchanges(), history) if campaign.study.uses_llm else None
+        result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
         yield Sample.of(campaign, result, history, traces), history, traces
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import jinja2
 
+from pipeline.analysis.compare import label
+from pipeline.analysis.sample import Sample
 from pipeline.records.experiment import Experiment, Status
 from pipeline.records.files import last_lines
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.trace import Series, Trace
-from pipeline.report.compare import label
-from pipeline.report.sample import Sample
 from pipeline.report.tables import strict
 from pipeline.report.terminal import comparison_table, number, plain
 
@@ -48,7 +48,7 @@ def _outline(series: Series, most: int) -> list[list[Any]]:
 def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: Folder) -> dict[str, Any]:
     """What the page shows of one campaign."""
     campaign, champion, count = sample.campaign, sample.result.champion, len(folder.campaigns)
-    free, everything = campaign.study.free, history.experiments
+    free, everything = campaign.spec.free, history.experiments
     leading = [run for run in everything if champion and run.id == champion.id]
     chosen = {
         run.order: run
@@ -56,7 +56,7 @@ def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: F
     }
     runs = [chosen[order] for order in sorted(chosen)]
     lost = [run for run in runs if run.status is not Status.DONE]
-    metrics = sorted(history.reported, key=lambda name: (name not in campaign.study.watched, name))[
+    metrics = sorted(history.reported, key=lambda name: (name not in campaign.spec.watched, name))[
         : 8 if count < 20 else 2
     ]
     points = MAX_TRACE_POINTS // count // max(len(metrics), 1)

@@ -24,7 +24,7 @@ class Follower:
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign
         self._journal = campaign.journal()
-        self.standing = Standing(campaign.study, self._journal)
+        self.standing = Standing(campaign.spec, self._journal)
 
     def news(self) -> Iterator[str]:
         """A line for each run that was cut short, and each round that ended, since the last call."""
@@ -47,7 +47,7 @@ class Follower:
     def row(self) -> list[object]:
         standing = self.standing
         counts = [standing.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)]
-        return [self.campaign.id, f"{standing.rounds_begun}/{standing.study.campaign.rounds}", self.best, *counts]
+        return [self.campaign.id, f"{standing.rounds_begun}/{standing.spec.campaign.rounds}", self.best, *counts]
 
 
 def live_runs(jobs: list[Job]) -> list[LiveRun]:
@@ -64,7 +64,7 @@ def _name_stragglers(runs: list[LiveRun], named: set[tuple[str, str, float]]) ->
 
 def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
     follower = followers[run.campaign]
-    watched = follower.campaign.study.watched
+    watched = follower.campaign.spec.watched
     names = sorted(run.metrics, key=lambda name: name not in watched)[:3]
     latest = ", ".join(f"{name} = {number(run.metrics[name])}" for name in names) or "no report yet"
     return [run.campaign, run.experiment, run.step, latest, number(follower.best)]

@@ -21,7 +21,7 @@ def show_status(folder: Folder) -> None:
         if result.status is CampaignStatus.INCOMPLETE and not result.reason:
             state = activity[job.name] if job else "waiting"
         states[state] += 1
-        rounds = f"{len(result.history)}/{folder.campaigns[name].study.campaign.rounds}"
+        rounds = f"{len(result.history)}/{folder.campaigns[name].spec.campaign.rounds}"
         best = result.champion and result.champion.score
         rows.append([name, state, job and (job.ticket.id or job.name), rounds, best, *result.counts.values()])
     show_table(["campaign", "status", "job", "round", "best", "done", "aborted", "failed"], rows)

@@ -18,7 +18,7 @@ TABLES = ("campaigns", "experiments", "history")
 
 
 def parameter_names(campaigns: Iterable[Campaign]) -> list[str]:
-    return list(dict.fromkeys(name for campaign in campaigns for name in campaign.study.parameters))
+    return list(dict.fromkeys(name for campaign in campaigns for name in campaign.spec.parameters))
 
 
 def columns(campaigns: list[Campaign]) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""Reading a study file, applying `--set`, and expanding `[sweep]` into one study per campaign."""
+"""Reading a study file, applying `--set`, and expanding `[sweep]` into the settings of each campaign."""
 
 import copy
 import itertools
@@ -15,30 +15,30 @@ from typing import Any
 from pipeline.errors import InputError
 from pipeline.study.abort import MAX_PEERS
 from pipeline.study.base import repeats, shown, unknown, validate
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 MAX_CAMPAIGNS = 10_000
 SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 @dataclass(frozen=True)
-class Point:
-    """One combination of swept values, and the study that it gives."""
+class SweepPoint:
+    """One combination of swept values, and the campaign that it gives."""
 
     settings: dict[str, Any]
-    study: Study
+    spec: CampaignSpec
 
 
 @dataclass(frozen=True)
-class Grid:
+class Study:
     """A loaded study file. Paths inside it are relative to `base`."""
 
     name: str
     base: Path
-    points: list[Point]
+    points: list[SweepPoint]
 
 
-def load_study(path: Path | None, overrides: Sequence[str] = ()) -> Grid:
+def load_study(path: Path | None, overrides: Sequence[str] = ()) -> Study:
     """Load a study with `KEY=VALUE` overrides; None gives the reference campaign at four thresholds."""
     name = path.stem if path else "reference-thresholds"
     if path is None:
@@ -61,7 +61,7 @@ def load_study(path: Path | None, overrides: Sequence[str] = ()) -> Grid:
                 assign(table, key, value)
     if os.environ.get("USE_LLM_JUDGE") == "1" and isinstance(table.setdefault("llm", {}), dict):
         table["llm"].setdefault("judge", "act")
-    return Grid(name, path.resolve().parent, list(_expand(table, axes, path)))
+    return Study(name, path.resolve().parent, list(_expand(table, axes, path)))
 
 
 def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -120,7 +120,7 @@ def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
     return f". That character is a {unicodedata.name(character, ascii(character))}"
 
 
-def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator[Point]:
+def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator[SweepPoint]:
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"{path}: sweep.{key} = {shown(values)}: expected a list of values, such as [1, 2]")
@@ -134,20 +134,20 @@ def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator
         filled = copy.deepcopy(table)
         for key, value in settings.items():
             assign(filled, key, copy.deepcopy(value))
-        study = validate(Study, filled, path)
-        _require_all_in_use(study, path)
-        yield Point(settings, study)
+        spec = validate(CampaignSpec, filled, path)
+        _require_all_in_use(spec, path)
+        yield SweepPoint(settings, spec)
 
 
-def _require_all_in_use(study: Study, path: Path) -> None:
+def _require_all_in_use(spec: CampaignSpec, path: Path) -> None:
     """Refuse what a campaign would pass over in silence. This is not the model's check, as stored studies must open."""
-    search = study.campaign
+    search = spec.campaign
     if search.candidates and len(search.start) > (runs := search.rounds * search.candidates):
         raise InputError(
             f"{path}: campaign.start has {len(search.start)} points, but rounds = {search.rounds} and candidates = "
             f"{search.candidates} make only {runs} runs. Raise one of them, or give fewer points"
         )
-    for name, rule in study.abort.rules.items():
+    for name, rule in spec.abort.rules.items():
         if rule.median and rule.median > MAX_PEERS:
             raise InputError(
                 f"{path}: abort.rules.{name}.median = {rule.median} could never fire; expected at most {MAX_PEERS}"

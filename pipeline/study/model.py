@@ -55,7 +55,7 @@ class Search(Model):
         }
 
 
-class Study(Model):
+class CampaignSpec(Model):
     """Everything that decides one campaign's course."""
 
     experiment: Solver

@@ -2,7 +2,7 @@
 
 import time
 
-from pipeline.campaign.prepare import conclude
+from pipeline.driver.driving import conclude
 from pipeline.errors import PipelineError
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job

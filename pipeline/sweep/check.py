@@ -8,27 +8,27 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.campaign.prepare import require_fit
+from pipeline.driver.checks import require_fit
+from pipeline.driver.preflight import inspect
 from pipeline.errors import InputError
-from pipeline.experiment.preflight import inspect
 from pipeline.records.folder import Folder
 from pipeline.report.terminal import say
-from pipeline.study.load import Grid
+from pipeline.study.load import Study
 from pipeline.study.site import Site
 from pipeline.sweep.preview import example_job
 from pipeline.sweep.scheduler import call
 from pipeline.sweep.submit import as_in_job, render, require_plain_path
 from pipeline.sweep.workflow import machines_of, per_job, require_commands, require_job_programs
 
-_IMPORTS = "import pipeline.campaign.workarounds, langgraph.graph"
+_IMPORTS = "import pipeline.runtime.workarounds, langgraph.graph"
 
 
-def check(site: Site, grid: Grid, folder: Folder) -> bool:
+def check(site: Site, study: Study, folder: Folder) -> bool:
     """Print a line for each check, with how to mend each failure. True if all pass. Nothing is submitted."""
     checks: dict[str, Callable[[], object]] = {
-        "the study's solver can be loaded": lambda: inspect(grid),
-        "an experiment fits the job": lambda: require_fit(grid, machines_of(site), per_job(site, grid)),
-        "the job will find the study's programs and key": lambda: require_job_programs(site, grid),
+        "the study's solver can be loaded": lambda: inspect(study),
+        "an experiment fits the job": lambda: require_fit(study, machines_of(site), per_job(site, study)),
+        "the job will find the study's programs and key": lambda: require_job_programs(site, study),
         "the output folder can be written": lambda: _writable(site, folder),
         "the job's environment can start Dragon": lambda: _environment(site),
     }
@@ -47,7 +47,7 @@ def check(site: Site, grid: Grid, folder: Folder) -> bool:
             passed = False
             say(f"FAILED  {name}\n" + "\n".join(f"        {line}" for line in str(error).splitlines()))
     if site.scheduler != "local":
-        for note in _notes(site, grid, folder):
+        for note in _notes(site, study, folder):
             say(f"note    {note}")
     return passed
 
@@ -86,19 +86,19 @@ def _scheduler(site: Site, folder: Folder) -> None:
         )
 
 
-def _notes(site: Site, grid: Grid, folder: Folder) -> list[str]:
+def _notes(site: Site, study: Study, folder: Folder) -> list[str]:
     """What may be wrong, and cannot be tried from here."""
     disks = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
     notes = []
     for what, path in {
         "output folder": folder.path,
-        "study": grid.base,
+        "study": study.base,
         "Python environment": Path(sys.prefix),
     }.items():
         kind = next((disks[parent] for parent in (path, *path.parents) if parent in disks), "")
         if kind in ("tmpfs", "ext4", "xfs", "btrfs", "overlay"):
             notes.append(f"the {what}, {path}, is on a local disk ({kind}). Move it if compute nodes cannot see it.")
-    ask = "from pipeline.campaign.workarounds import has_fabric; print(has_fabric())"
+    ask = "from pipeline.runtime.workarounds import has_fabric; print(has_fabric())"
     if site.nodes > 1 and call([sys.executable, "-Pc", ask])[1].strip() == "False":
         notes.append(
             "Dragon has no libfabric, so nodes will talk over TCP. That works; to use the fast network, run: "

@@ -19,7 +19,7 @@ from pipeline.records.job import Job
 from pipeline.report.terminal import say
 from pipeline.study.site import Site
 from pipeline.sweep.group import Group
-from pipeline.sweep.scheduler import Sighting, State
+from pipeline.sweep.scheduler import JobStatus, State
 from pipeline.sweep.submit import SCHEDULERS, Rejected, TryLater, submit
 from pipeline.sweep.watch import Watcher
 
@@ -171,7 +171,7 @@ class JobExecutor(ParslExecutor):
         task.future.set_result(None)
 
     def _poll(self) -> None:
-        before = {name: sighting.state for name, sighting in self._watcher.last.items()}
+        before = {name: status.state for name, status in self._watcher.last.items()}
         gone = self._watcher.gone([job for _, job in self._active.values()])
         self._polled = time.monotonic()
         for name, (_, job) in list(self._active.items()):
@@ -183,15 +183,15 @@ class JobExecutor(ParslExecutor):
                     f"job {job.ticket.id}: {seen.state.value} {seen.words * (seen.state is not State.RUNNING)}".rstrip()
                 )
 
-    def _finish(self, name: str, sighting: Sighting) -> None:
+    def _finish(self, name: str, status: JobStatus) -> None:
         task, job = self._active[name]
-        again = task.group.goes_on_after(job, sighting, name in self._watcher.seen_alive)
+        again = task.group.goes_on_after(job, status, name in self._watcher.seen_alive)
         job.close()
         del self._active[name]
         self._ending_since = self._refused_since = None
         self._submit_due = 0.0
         ending = job.ending()
-        how = (ending.message or ending.cause.value) if ending else sighting.words or sighting.state.value
+        how = (ending.message or ending.cause.value) if ending else status.words or status.state.value
         say(f"job {job.ticket.id or name}: ended ({how}){'; continuing in a new job' * again}")
         if again:
             task.future.set_exception(Unfinished())

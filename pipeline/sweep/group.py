@@ -5,7 +5,7 @@ from pipeline.records.folder import Folder, finished_runs
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Cause, Job, Shape
 from pipeline.study.site import Site, seconds
-from pipeline.sweep.scheduler import Sighting, State
+from pipeline.sweep.scheduler import JobStatus, State
 
 MAX_IDLE_EVICTIONS = 2
 HANGS_IF_QUIET_FOR = 0.5  # Of the run's age.
@@ -41,24 +41,24 @@ class Group:
             if campaign.unfinished():
                 campaign.give_up(status, reason)
 
-    def goes_on_after(self, job: Job, sighting: Sighting, seen_alive: bool) -> bool:
+    def goes_on_after(self, job: Job, status: JobStatus, seen_alive: bool) -> bool:
         """Whether to submit another job. If not, each unfinished campaign's result says why."""
         progressed = finished_runs(self.campaigns) > job.ticket.finished_before
         self.campaigns = [campaign for campaign in self.campaigns if campaign.unfinished()]
         adopted, self.adopted = self.adopted, None
         if not self.campaigns or (adopted and (self._ended_before or not seen_alive)):
             return bool(self.campaigns)  # Running the command again asks for a new try, however that job ended.
-        if verdict := self._reason_to_stop(job, sighting, progressed):
+        if verdict := self._reason_to_stop(job, status, progressed):
             self.give_up(*verdict)
             return False
         self._continuations += 1
         return True
 
-    def _reason_to_stop(self, job: Job, sighting: Sighting, progressed: bool) -> tuple[CampaignStatus, str] | None:
-        ending, state, label = job.ending(), sighting.state, f"job {job.ticket.id or job.name}"
+    def _reason_to_stop(self, job: Job, status: JobStatus, progressed: bool) -> tuple[CampaignStatus, str] | None:
+        ending, state, label = job.ending(), status.state, f"job {job.ticket.id or job.name}"
         cause = ending.cause if ending else None
         if state is State.CANCELLED:
-            return CampaignStatus.CANCELLED, f"{label} was cancelled in the scheduler: {sighting.words}"
+            return CampaignStatus.CANCELLED, f"{label} was cancelled in the scheduler: {status.words}"
         if cause is Cause.STOPPED and self._site.scheduler == "local":
             return CampaignStatus.INCOMPLETE, "stopped; the same command resumes it"
         # A job that finished with work left ran before `rounds` was raised.
@@ -72,7 +72,7 @@ class Group:
         if cause is Cause.WALLTIME or state is State.TIMED_OUT:
             advice = "the same command continues it" if worthwhile else _why_none_finished(job)
             return CampaignStatus.INCOMPLETE, f"{label} ran out of walltime{spent}; {advice}"
-        said = "the scheduler no longer knows it" if state is State.UNKNOWN else sighting.words
+        said = "the scheduler no longer knows it" if state is State.UNKNOWN else status.words
         words = "; ".join(filter(None, [ending.message if ending else "it ended without a result", said]))
         return CampaignStatus.FAILED, job.describe_failure((words or "it was stopped") + spent)
 

@@ -8,7 +8,7 @@ import psutil
 from parsl.providers import LocalProvider
 
 from pipeline.records.job import Job
-from pipeline.sweep.scheduler import Scheduler, Sighting, State, script_users
+from pipeline.sweep.scheduler import JobStatus, Scheduler, State, script_users
 
 
 class Local(Scheduler):
@@ -18,14 +18,14 @@ class Local(Scheduler):
     def adapt(self, provider: Any) -> None:
         pass
 
-    def look(self, jobs: list[Job]) -> dict[str, Sighting]:
+    def look(self, jobs: list[Job]) -> dict[str, JobStatus]:
         pids = script_users([job for job in jobs if job.ticket.id is None])
-        sightings = {}
+        statuses = {}
         for job in jobs:
             pid = job.ticket.id or str(pids.get(job.name, ""))
             alive = _is_shell_of(job, pid) or job.lease.holder()
-            sightings[job.name] = Sighting(State.RUNNING if alive else State.ENDED, id=pid or None)
-        return sightings
+            statuses[job.name] = JobStatus(State.RUNNING if alive else State.ENDED, id=pid or None)
+        return statuses
 
     def cancel(self, jobs: list[Job]) -> None:
         # The provider's own cancel would kill the shell that tells us when the job has cleaned up.

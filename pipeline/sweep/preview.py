@@ -2,11 +2,11 @@
 
 from pipeline.campaign.agents import round_size
 from pipeline.campaign.ledger import Ledger
-from pipeline.campaign.machine import Machine
-from pipeline.experiment.preflight import inspect
+from pipeline.driver.preflight import inspect
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job, Ticket
-from pipeline.study.load import Grid, Point
+from pipeline.runtime.machine import Machine
+from pipeline.study.load import Study, SweepPoint
 from pipeline.study.site import Site, seconds
 from pipeline.sweep.group import shape_of
 from pipeline.sweep.submit import render
@@ -18,15 +18,15 @@ def example_job(site: Site, folder: Folder, number: int = 1) -> Job:
     return Job(folder.path / "jobs" / f"j{number:05}-xxxxxxxx", Ticket(campaigns=[], shape=shape_of(site)))
 
 
-def preview(site: Site, grid: Grid, folder: Folder) -> None:
+def preview(site: Site, study: Study, folder: Folder) -> None:
     """Print the scripts and costs of the whole sweep, as if none of it had run. Nothing is written or submitted."""
-    require_submittable(site, grid, folder)
-    inspect(grid)
-    packs = packed(grid.points, per_job(site, grid))
+    require_submittable(site, study, folder)
+    inspect(study)
+    packs = packed(study.points, per_job(site, study))
     for number, pack in enumerate(packs, 1):
         script, command = render(site, example_job(site, folder, number))
         print(f"# ---- job {number} of {len(packs)}, with {len(pack)} of the campaigns: {command}\n{script.strip()}\n")
-    print(f"Campaigns: {len(grid.points)}. Jobs: {len(packs)}, at most {site.jobs_in_flight()} in the queue at once.")
+    print(f"Campaigns: {len(study.points)}. Jobs: {len(packs)}, at most {site.jobs_in_flight()} in the queue at once.")
     if site.scheduler != "local":
         hours = len(packs) * site.nodes * seconds(site.walltime) / 3600
         print(
@@ -44,11 +44,11 @@ def preview(site: Site, grid: Grid, folder: Folder) -> None:
     print(f"Cores: the study can use {100 * share:.3g}% of each job's {cores} cores.{advice}")
 
 
-def _busy_cores(pack: list[Point], machines: list[Machine], sharing: int) -> float:
+def _busy_cores(pack: list[SweepPoint], machines: list[Machine], sharing: int) -> float:
     wanted = most = 0.0
     for point in pack:
-        solver = point.study.experiment
+        solver = point.spec.experiment
         capacity = Ledger[None](machines).capacity(solver)
-        wanted += round_size(point.study, capacity // sharing) * solver.total_cores
+        wanted += round_size(point.spec, capacity // sharing) * solver.total_cores
         most = max(most, capacity * solver.total_cores)
     return min(wanted, most)

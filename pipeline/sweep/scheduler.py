@@ -35,7 +35,7 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class JobStatus:
     """A definite answer about one job. `words` are the scheduler's own."""
 
     state: State
@@ -56,7 +56,7 @@ class Scheduler(ABC):
     in_doubt: ClassVar[str] = r"(?!)"
 
     @abstractmethod
-    def look(self, jobs: list[Job]) -> dict[str, Sighting]:
+    def look(self, jobs: list[Job]) -> dict[str, JobStatus]:
         """How the jobs stand, by name, from a bounded number of calls. One without a definite answer is left out."""
 
     @abstractmethod

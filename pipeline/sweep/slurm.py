@@ -6,7 +6,7 @@ from typing import Any
 from parsl.providers import SlurmProvider
 
 from pipeline.records.job import Job
-from pipeline.sweep.scheduler import Scheduler, Sighting, State, call
+from pipeline.sweep.scheduler import JobStatus, Scheduler, State, call
 
 # Any other state means that the job is still there.
 _STATES = {
@@ -35,18 +35,18 @@ class Slurm(Scheduler):
     def adapt(self, provider: Any) -> None:
         provider.scheduler_options += "#SBATCH --no-requeue\n"  # The driver decides whether a job runs again.
 
-    def look(self, jobs: list[Job]) -> dict[str, Sighting]:
+    def look(self, jobs: list[Job]) -> dict[str, JobStatus]:
         # By user and name, not by id: that also finds a job whose id was never recorded.
         query = ["--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%r|%j"]
         code, listing, _ = call(["squeue", *_cluster(jobs), *query])
         if code:
             return {}
-        known = _sightings(listing)
+        known = _job_statuses(listing)
         if purged := [job.ticket.id for job in jobs if job.name not in known and job.ticket.id]:
             query = ["-XnP", f"--jobs={','.join(purged)}", "--format=jobid,state,exitcode,jobname%100"]
-            accounted = _sightings(call(["sacct", *_cluster(jobs), *query])[1])
+            accounted = _job_statuses(call(["sacct", *_cluster(jobs), *query])[1])
             known |= {name: seen for name, seen in accounted.items() if name not in known and not seen.in_queue}
-        return {job.name: known.get(job.name, Sighting(State.UNKNOWN)) for job in jobs}
+        return {job.name: known.get(job.name, JobStatus(State.UNKNOWN)) for job in jobs}
 
     def cancel(self, jobs: list[Job]) -> None:
         if ids := [job.ticket.id for job in jobs if job.ticket.id]:
@@ -58,8 +58,8 @@ def _cluster(jobs: list[Job]) -> list[str]:
     return [f"--clusters={','.join(clusters)}"] if clusters else []
 
 
-def _sightings(listing: str) -> dict[str, Sighting]:
-    sightings = {}
+def _job_statuses(listing: str) -> dict[str, JobStatus]:
+    statuses = {}
     for fields in (line.split("|", 3) for line in listing.splitlines()):
         if len(fields) == 4:
             job_id, word, detail, name = fields
@@ -67,5 +67,5 @@ def _sightings(listing: str) -> dict[str, Sighting]:
             if state is State.QUEUED and detail.endswith(_HOPELESS):
                 state = State.STUCK
             words = word if detail in ("None", "") else f"{word} ({detail})"
-            sightings[name.partition(".")[0]] = Sighting(state, words, job_id)
-    return sightings
+            statuses[name.partition(".")[0]] = JobStatus(state, words, job_id)
+    return statuses

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from pipeline.records.job import Job
-from pipeline.sweep.scheduler import Scheduler, Sighting, State, script_users
+from pipeline.sweep.scheduler import JobStatus, Scheduler, State, script_users
 
 CONFIRMATIONS = 3
 
@@ -12,48 +12,48 @@ class Watcher:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._doubts: Counter[str] = Counter()
-        self._stuck: dict[str, Sighting] = {}
-        self.last: dict[str, Sighting] = {}
+        self._stuck: dict[str, JobStatus] = {}
+        self.last: dict[str, JobStatus] = {}
         self.seen_alive: set[str] = set()
 
     def doubtful(self, job: Job) -> bool:
         """Whether the job seems to have ended, which is still to be confirmed."""
         return self._doubts[job.name] > 0
 
-    def gone(self, jobs: list[Job]) -> dict[str, Sighting]:
+    def gone(self, jobs: list[Job]) -> dict[str, JobStatus]:
         """Ask the scheduler once, record any id that was missing, and return the jobs that have left it."""
         submitting = script_users([job for job in jobs if job.ticket.id is None])
-        sightings = self._scheduler.look(jobs)
+        statuses = self._scheduler.look(jobs)
         gone = {}
         for job in jobs:
-            sighting = sightings.get(job.name)
-            if sighting:
-                self._note(job, sighting)
-            if job.name not in submitting and self._is_gone(job, sighting):
-                gone[job.name] = self._stuck.get(job.name) or sighting or Sighting(State.UNKNOWN)
+            status = statuses.get(job.name)
+            if status:
+                self._note(job, status)
+            if job.name not in submitting and self._is_gone(job, status):
+                gone[job.name] = self._stuck.get(job.name) or status or JobStatus(State.UNKNOWN)
                 if not job.ending():
                     job.request_stop()  # Should it start after all, it ends at once.
         return gone
 
-    def _note(self, job: Job, sighting: Sighting) -> None:
-        self.last[job.name] = sighting
-        if sighting.id and not job.ticket.id:
-            job.ticket.id = sighting.id
+    def _note(self, job: Job, status: JobStatus) -> None:
+        self.last[job.name] = status
+        if status.id and not job.ticket.id:
+            job.ticket.id = status.id
             job.save()
-        if sighting.in_queue:
+        if status.in_queue:
             self.seen_alive.add(job.name)
-        if sighting.state is State.STUCK:
-            self._stuck[job.name] = sighting
+        if status.state is State.STUCK:
+            self._stuck[job.name] = status
             self._scheduler.cancel([job])
 
-    def _is_gone(self, job: Job, sighting: Sighting | None) -> bool:
-        certain = sighting is not None and sighting.state is not State.UNKNOWN
-        if (sighting and sighting.in_queue) or (not certain and job.lease.holder()):
+    def _is_gone(self, job: Job, status: JobStatus | None) -> bool:
+        certain = status is not None and status.state is not State.UNKNOWN
+        if (status and status.in_queue) or (not certain and job.lease.holder()):
             self._doubts[job.name] = 0
             return False
-        if sighting is None and not job.lease.ever_held():
+        if status is None and not job.lease.ever_held():
             return False  # A failed query is no answer, and the job itself has shown no sign of life or death.
-        if sighting and (job.ending() or not job.script_name):
+        if status and (job.ending() or not job.script_name):
             return True
         self._doubts[job.name] += 1
         return self._doubts[job.name] >= CONFIRMATIONS - certain

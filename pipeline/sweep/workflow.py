@@ -9,8 +9,8 @@ from typing import TypeVar
 import parsl
 from parsl.executors import ThreadPoolExecutor
 
-from pipeline.campaign.machine import Machine
-from pipeline.campaign.prepare import conclude, driving, expected_machines, require_environment, require_fit
+from pipeline.driver.checks import expected_machines, require_environment, require_fit
+from pipeline.driver.driving import conclude, driving
 from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
@@ -18,7 +18,8 @@ from pipeline.records.job import Job
 from pipeline.report.gather import Gathered
 from pipeline.report.progress import progress
 from pipeline.report.terminal import say, show_results
-from pipeline.study.load import Grid
+from pipeline.runtime.machine import Machine
+from pipeline.study.load import Study
 from pipeline.study.site import Site
 from pipeline.sweep.executor import JobExecutor, Unfinished
 from pipeline.sweep.group import Group, shape_of
@@ -31,21 +32,21 @@ def machines_of(site: Site) -> list[Machine]:
     return expected_machines(shape_of(site), site.scheduler == "local")
 
 
-def per_job(site: Site, grid: Grid) -> int:
-    return len(grid.points) if site.campaigns_per_job == "all" else min(site.campaigns_per_job, len(grid.points))
+def per_job(site: Site, study: Study) -> int:
+    return len(study.points) if site.campaigns_per_job == "all" else min(site.campaigns_per_job, len(study.points))
 
 
 def packed(items: list[T], size: int) -> list[list[T]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
-def require_submittable(site: Site, grid: Grid, folder: Folder) -> None:
+def require_submittable(site: Site, study: Study, folder: Folder) -> None:
     """Raise InputError for whatever can be seen to be wrong without asking the scheduler."""
     site.require_account()
     site.jobs_in_flight()
     build_provider(site)
     require_plain_path(site, folder.path)
-    require_fit(grid, machines_of(site), per_job(site, grid))
+    require_fit(study, machines_of(site), per_job(site, study))
 
 
 def require_commands(site: Site) -> None:
@@ -56,29 +57,29 @@ def require_commands(site: Site) -> None:
         )
 
 
-def require_job_programs(site: Site, grid: Grid) -> None:
+def require_job_programs(site: Site, study: Study) -> None:
     """Look for the study's programs and key as a job would, after the site's set-up."""
-    require_environment(grid, shape_of(site), lambda test: as_in_job(site, test)[0] == 0)
+    require_environment(study, shape_of(site), lambda test: as_in_job(site, test)[0] == 0)
 
 
 def run_sweep(
     site: Site,
-    grid: Grid,
+    study: Study,
     folder: Folder,
-    received: list[int],
+    signals: list[int],
     accepted: Callable[[], None] = lambda: None,
     retry_failed: bool = False,
 ) -> list[Campaign]:
-    """Drive the sweep until it is over, is cancelled or a signal is `received`, and gather the results.
+    """Drive the sweep until it is over, is cancelled or a signal is noted in `signals`, and gather the results.
 
     `accepted` is called once the study has passed every check, before anything is submitted.
     """
-    require_submittable(site, grid, folder)
+    require_submittable(site, study, folder)
     require_commands(site)
-    require_job_programs(site, grid)
-    with driving(folder, grid, per_job(site, grid), site.scheduler, received, retry_failed) as campaigns:
+    require_job_programs(site, study)
+    with driving(folder, study, per_job(site, study), site.scheduler, signals, retry_failed) as campaigns:
         accepted()
-        executor = JobExecutor(site, lambda: bool(received) or folder.cancel_mark.exists())
+        executor = JobExecutor(site, lambda: bool(signals) or folder.cancel_mark.exists())
         config = parsl.Config(
             executors=[executor, ThreadPoolExecutor(label="driver", max_threads=1)],
             retry_handler=lambda error, _: 0 if isinstance(error, Unfinished) else 1,
@@ -89,7 +90,7 @@ def run_sweep(
         with parsl.DataFlowKernel(config) as kernel:
             run_job = parsl.python_app(_next_job, data_flow_kernel=kernel, executors=[executor.label])
             gather_results = parsl.python_app(_gather, data_flow_kernel=kernel, executors=["driver"])
-            jobs = [run_job(group) for group in _groups(site, folder, campaigns, per_job(site, grid))]
+            jobs = [run_job(group) for group in _groups(site, folder, campaigns, per_job(site, study))]
             gathered = gather_results(folder, inputs=jobs)
             with progress(executor.jobs, folder, max(0.5, site.poll_s / 10)) as tick:
                 while not concurrent.futures.wait([gathered], 0.1).done:

@@ -15,14 +15,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pipeline.driver.templates import SCRIPTS, Templates
 from pipeline.errors import InputError
 from pipeline.experiment.command import TEMPLATE
 from pipeline.experiment.pool import IMPORT_TIMEOUT_S, THREAD_VARIABLES, linked
-from pipeline.experiment.templates import SCRIPTS, Templates
 from pipeline.experiment.tree import describe_exit
 from pipeline.records.campaign import Sources
 from pipeline.records.files import digest
-from pipeline.study.load import Grid
+from pipeline.study.load import Study
 from pipeline.study.placeholders import PLACEHOLDER, fill
 from pipeline.study.solver import Solver, unquoted
 
@@ -33,27 +33,27 @@ _SYSTEM = ("/usr/bin/", "/bin/", "/usr/lib", "/usr/sbin/")
 _SHELL_SETTINGS = ("cd", "source", ".", "export", "module", "ulimit", "set", "unset", "umask")
 
 
-def inspect(grid: Grid) -> list[Sources]:
+def inspect(study: Study) -> list[Sources]:
     """For each campaign, the user's files that it depends on. Raises InputError if one is unusable."""
     hashed, imported = functools.cache(_digest), functools.cache(_imported)
     found: dict[str, tuple[Sources, Templates]] = {}
     sources = []
     warnings: list[str] = []
-    for study in (point.study for point in grid.points):
-        solver = study.experiment
-        fixed = {name: parameter.value for name, parameter in study.parameters.items() if parameter.fixed}
+    for spec in (point.spec for point in study.points):
+        solver = spec.experiment
+        fixed = {name: parameter.value for name, parameter in spec.parameters.items() if parameter.fixed}
         paths = [_paths_in(command, fixed) for command in solver.commands]
-        key = repr((solver, paths, study.user_code))
+        key = repr((solver, paths, spec.user_code))
         if key not in found:
-            copied, empty = _listed(solver, grid.base)
-            checked = _check_commands(solver, paths, copied, grid.base)
+            copied, empty = _listed(solver, study.base)
+            checked = _check_commands(solver, paths, copied, study.base)
             copied = dict(sorted(copied.items()))
-            for setting, (reference, arguments) in study.user_code.items():
-                checked += imported(setting, reference, arguments, solver.preload, grid.base, tuple(copied.items()))
-            found[key] = _sources(checked, copied, empty, grid.base, hashed), Templates(solver, copied)
+            for setting, (reference, arguments) in spec.user_code.items():
+                checked += imported(setting, reference, arguments, solver.preload, study.base, tuple(copied.items()))
+            found[key] = _sources(checked, copied, empty, study.base, hashed), Templates(solver, copied)
             warnings += _work_per_rank(solver)
         sources.append(found[key][0])
-        warnings += found[key][1].check(study.parameters)
+        warnings += found[key][1].check(spec.parameters)
     for warning in dict.fromkeys(warnings):
         print(f"warning: {warning}", file=sys.stderr)
     return sources
@@ -195,7 +195,7 @@ def _imported(
         answer = Path(scratch, ".answer")
         try:
             trial = subprocess.run(
-                [sys.executable, "-Pm", "pipeline.experiment.trial", reference, arguments, base, answer],
+                [sys.executable, "-Pm", "pipeline.driver.import_check", reference, arguments, base, answer],
                 cwd=linked(copied, Path(scratch)),
                 env={**os.environ, **dict.fromkeys(THREAD_VARIABLES, "1")},
                 stdin=subprocess.DEVNULL,

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.campaign.leftovers import cleaning_up
 from pipeline.errors import InputError
 from pipeline.experiment import tree
 from pipeline.experiment.segments import SHARED_MEMORY
+from pipeline.runtime.leftovers import cleaning_up
 
 # Dragon uses little of its pools, but makes none that is larger than the free space. All but one have 1 GiB at most.
 MIN_SHARED_MEMORY_MB = 1536
@@ -25,12 +25,12 @@ DEFAULT_POOL_MB = 4096
 
 
 @contextlib.contextmanager
-def signals_noted(received: list[int]) -> Iterator[None]:
+def signals_noted(signals: list[int]) -> Iterator[None]:
     """Collect the signals that ask us to end, instead of dying of them. One that `nohup` ignores stays ignored."""
     numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
     if threading.current_thread() is not threading.main_thread():
         numbers = []  # Only the main thread gets signals.
-    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    before = {number: signal.signal(number, lambda number, _: signals.append(number)) for number in numbers}
     try:
         yield
     finally:

@@ -1,8 +1,10 @@
 """`try`: a study's patterns and rules, applied to an old log."""
 
+from argparse import ArgumentParser, Namespace
 from collections import Counter, deque
 from pathlib import Path
 
+from pipeline.cli import common
 from pipeline.errors import InputError
 from pipeline.experiment.lines import Lines
 from pipeline.experiment.observer import Observer
@@ -11,40 +13,55 @@ from pipeline.records.experiment import Report
 from pipeline.records.steps import StepCounter
 from pipeline.records.supervision import describe_idle
 from pipeline.report.terminal import number, say, show_table
-from pipeline.study.load import Grid
-from pipeline.study.model import Study
+from pipeline.study.load import Study, load_study
+from pipeline.study.model import CampaignSpec
 
 SHOWN = 10
 
 
-def rehearse(grid: Grid, log: Path) -> bool:
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("study", metavar="STUDY", type=Path)
+    parser.add_argument("log", metavar="LOG", type=Path, help="the output of an earlier run")
+    common.add_overrides(parser)
+
+
+def run(options: Namespace) -> int:
+    return 0 if try_study(load_study(options.study, options.set), options.log) else 1
+
+
+def try_study(study: Study, log: Path) -> bool:
     """Show what is read and where each distinct set of rules would stop. False if something is amiss."""
-    if not grid.points[0].study.experiment.patterns:
+    if not study.points[0].spec.experiment.patterns:
         raise InputError("experiment.patterns is empty, so nothing would be read from a log")
     distinct = {
-        repr((point.study.experiment.patterns, point.study.experiment.success, point.study.abort)): point
-        for point in grid.points
+        repr((point.spec.experiment.patterns, point.spec.experiment.success, point.spec.abort)): point
+        for point in study.points
     }
     usable = True
     for point in distinct.values():
         if len(distinct) > 1:
             say("\nWith " + ", ".join(f"{key} = {value}" for key, value in point.settings.items()))
-        usable &= _rehearse(point.study, grid.base, log)
+        usable &= _try_campaign(point.spec, study.base, log)
     return usable
 
 
-def _rehearse(study: Study, base: Path, log: Path) -> bool:
+def _try_campaign(spec: CampaignSpec, base: Path, log: Path) -> bool:
     first: list[Report] = []
     last: deque[Report] = deque(maxlen=SHOWN)
     counts: Counter[str] = Counter()
-    steps = StepCounter()
+    steps, total = StepCounter(), 0
 
     def keep(step: float, metrics: dict[str, float]) -> None:
-        (first if len(first) < SHOWN else last).append((step, metrics))
-        counts.update(["", *metrics])
+        nonlocal total
+        total += 1
+        if len(first) < SHOWN:
+            first.append((step, metrics))
+        else:
+            last.append((step, metrics))
+        counts.update(metrics.keys())
         steps.add(step, metrics)
 
-    observer, lines = Observer(study, base, {}, keep), Lines()
+    observer, lines = Observer(spec, base, {}, keep), Lines()
     try:
         with log.open("rb") as file:
             while not observer.verdict and (chunk := file.read(1 << 16)):
@@ -53,40 +70,40 @@ def _rehearse(study: Study, base: Path, log: Path) -> bool:
         raise InputError(f"cannot read the log {log}: {error.strerror}") from None
     observer.text(lines.close())
     observer.finish()
-    total = counts.pop("", 0)
     rows: list[list[object]] = [[step, *map(metrics.get, counts)] for step, metrics in (*first, *last)]
     if total > 2 * SHOWN:
         rows.insert(SHOWN, ["..."])
     show_table(["step", *counts], rows)
     say(f"\n{total} reports read, for {steps.total} steps. {observer.remark()}".rstrip())
-    missing = study.abort.watched - counts.keys()
+    missing = spec.abort.watched - counts.keys()
     if observer.verdict:
         say(f"It would be aborted. {Outcome.aborted(observer.verdict).reason}")
-        if observer.verdict.rule == "nonfinite" and study.abort.nonfinite_patience == 1:
+        if observer.verdict.rule == "nonfinite" and spec.abort.nonfinite_patience == 1:
             say("If such values pass in a healthy run, set abort.nonfinite_patience above the steps that they last.")
-    elif study.experiment.score or study.experiment.function:
+    elif spec.experiment.score or spec.experiment.function:
         say("No rule would stop it.")
     else:
         say(f"No rule would stop it. Its score: {number(observer.score)}")
-        missing |= {"score"} if observer.score is None else set()
-    if untried := [name for name, rule in study.abort.rules.items() if rule.silence_s or rule.median]:
+        if observer.score is None:
+            missing.add("score")
+    if untried := [name for name, rule in spec.abort.rules.items() if rule.silence_s or rule.median]:
         say(f"Not tried, as they need a clock or other runs: {', '.join(untried)}")
     if missing:
         say(f"No pattern found: {', '.join(sorted(missing))}")
-    problems = [] if observer.verdict else _problems(study, observer, missing)
+    problems = [] if observer.verdict else _problems(spec, observer, missing)
     for problem in problems:
         say(problem)
     return not (missing or problems)
 
 
-def _problems(study: Study, observer: Observer, missing: set[str]) -> list[str]:
+def _problems(spec: CampaignSpec, observer: Observer, missing: set[str]) -> list[str]:
     """What is wrong with a run that was read to its end."""
-    rules = study.abort.all_rules
+    rules = spec.abort.all_rules
     problems = [
         f"This run {describe_idle(name, rules[name], reason)}, so that rule could not have fired."
         for name, reason in observer.watch.idle_rules().items()
         if rules[name].metric not in missing
     ]
     if observer.lacks_success:
-        problems.append(f"It would have failed: no line matches success = {study.experiment.success!r}.")
+        problems.append(f"It would have failed: no line matches success = {spec.experiment.success!r}.")
     return problems

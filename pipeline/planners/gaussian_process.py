@@ -13,7 +13,7 @@ def _matern(squared_distances: Array) -> Array:
     return np.asarray((1 + scaled + scaled**2 / 3) * np.exp(-scaled))
 
 
-class Process:
+class GaussianProcess:
     """A plane plus a Matérn 5/2 process on the unit cube, with a length per axis, fitted to suit a few points.
 
     `mean`, `variance` and the plane's typical `slope` are the priors. Where `censored` is true, the value is only

@@ -35,7 +35,7 @@ class Sample:
 
     @classmethod
     def of(cls, campaign: Campaign, result: Result, history: History, traces: dict[str, Trace]) -> "Sample":
-        runs, search = history.experiments, campaign.study.campaign
+        runs, search = history.experiments, campaign.spec.campaign
         done = [run for run in runs if run.status is Status.DONE]
         champion = history.champion if result.champion else None
         budget = {**search.limits, "rounds": max(search.rounds, len(history.rounds)), "candidates": history.round_size}
@@ -57,7 +57,7 @@ class Sample:
     @property
     def merit(self) -> float:
         """The champion's score, larger being better."""
-        return self.campaign.study.experiment.sign * self.result.champion.score if self.result.champion else -math.inf
+        return self.campaign.spec.experiment.sign * self.result.champion.score if self.result.champion else -math.inf
 
     @property
     def steps_follow_work(self) -> bool:
@@ -73,7 +73,7 @@ def are_many(failures: int, runs: int) -> bool:
 
 
 def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | None:
-    sign, target = history.study.experiment.sign, history.study.campaign.target
+    sign, target = history.spec.experiment.sign, history.spec.campaign.target
     if target is None:
         return None
     first = next((run for run in runs if run.score is not None and sign * run.score >= sign * target), None)
@@ -82,7 +82,7 @@ def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | N
 
 
 def _audits(history: History, runs: list[Experiment]) -> Counter[str]:
-    sign, best = history.study.experiment.sign, history.champion.score if history.champion else None
+    sign, best = history.spec.experiment.sign, history.champion.score if history.champion else None
     audits = Counter[str]()
     for audit in filter(None, (run.audit for run in runs)):
         better = audit.score is not None and (best is None or sign * (audit.score - best) > 0)
@@ -92,11 +92,11 @@ def _audits(history: History, runs: list[Experiment]) -> Counter[str]:
 
 def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
     """What a user should know before trusting the champion."""
-    study, champion = history.study, history.champion
+    spec, champion = history.spec, history.champion
     if champion is None:
         return
-    if not study.experiment.success and (usual := _ended_early(champion, done)):
-        cure = "set experiment.success" if study.experiment.command else "have the function raise an error then"
+    if not spec.experiment.success and (usual := _ended_early(champion, done)):
+        cure = "set experiment.success" if spec.experiment.command else "have the function raise an error then"
         yield (
             f"the champion {champion.id} ended far sooner than its peers, after {champion.steps:g} steps against "
             f"{usual:g}. If it died, its score is not real: {cure}"
@@ -106,7 +106,7 @@ def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
     if are_many(failed, history.planned):
         yield f"{failed} of {history.planned} runs failed. If the machine was at fault, use --retry-failed"
     earlier = sum(run.round < len(history.rounds) - 1 for run in done)
-    for name, rule in study.abort.rules.items():
+    for name, rule in spec.abort.rules.items():
         if rule.median and earlier < rule.median and history.reason_to_stop():
             yield f"the rule {name!r} could not have fired: it needs {rule.median} finished runs from earlier rounds"
 

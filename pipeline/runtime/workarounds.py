@@ -181,7 +181,7 @@ def _guard_backends() -> None:
 
     def guarded(*arguments: Any, **options: Any) -> list[str]:
         out = str(Path.cwd().parents[1])  # The launcher runs in the job's folder.
-        return [sys.executable, "-Pm", "pipeline.campaign.guard", out, *script_command(*stock(*arguments, **options))]
+        return [sys.executable, "-Pm", "pipeline.runtime.guard", out, *script_command(*stock(*arguments, **options))]
 
     def probe_through_this_module(self: Any, *arguments: Any, **options: Any) -> None:
         stock_init(self, *arguments, **options)

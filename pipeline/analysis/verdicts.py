@@ -14,7 +14,7 @@ from pipeline.records.trace import Series, Trace
 from pipeline.rules import Baselines, Peers, Watch
 from pipeline.study import usercode
 from pipeline.study.abort import Abort, Rule
-from pipeline.study.model import Study
+from pipeline.study.model import CampaignSpec
 
 # After how many steps of work a run would stop: infinity for never, and None for unknown.
 Stop = float | None
@@ -37,8 +37,8 @@ def with_baselines(
 class Rejudge:
     """Applies the rules of `abort`, with each of the rising `thresholds`, to runs that were made under `study`."""
 
-    def __init__(self, study: Study, abort: Abort, base: Path, thresholds: Sequence[float] = ()) -> None:
-        recorded, self._numbered = study.abort, study.experiment.numbers_steps
+    def __init__(self, spec: CampaignSpec, abort: Abort, base: Path, thresholds: Sequence[float] = ()) -> None:
+        recorded, self._numbered = spec.abort, spec.experiment.numbers_steps
         self._recorded, self._abort, self._base = recorded, abort, base
         self._thresholds = thresholds or [abort.threshold]
         self._short_form = abort.all_rules["threshold"] if abort.metric else None

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pipeline.analysis.verdicts import Rejudge, Stop, with_baselines
 from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment, Status
-from pipeline.report.terminal import say, show_table
-from pipeline.report.verdicts import Rejudge, Stop, with_baselines
 from pipeline.study.abort import Abort
 from pipeline.study.base import unknown, validate
 from pipeline.study.load import assign, parse_override
@@ -34,7 +33,7 @@ def replay(
     labels: Sequence[float | None] = levels if levels else (None,)
     totals: list[dict[str, float]] = [dict.fromkeys(COLUMNS, 0) for _ in labels]
     for campaign in campaigns:
-        _add(campaign, _changed(campaign.study.abort, overrides), levels, totals)
+        _add(campaign, _changed(campaign.spec.abort, overrides), levels, totals)
     return [{"threshold": level, **total} for level, total in zip(labels, totals, strict=True)]
 
 
@@ -44,23 +43,6 @@ def spaced(low: float, high: float, count: float) -> list[float]:
             f"--range {low:g} {high:g} {count:g}: expected 0 < LOW < HIGH, and N from 2 to {MAX_THRESHOLDS}"
         )
     return [float(f"{low * (high / low) ** (index / (count - 1)):.6g}") for index in range(int(count))]
-
-
-def show_replay(campaigns: list[Campaign], thresholds: list[float], overrides: list[str]) -> None:
-    if any(map(math.isnan, thresholds)):
-        raise InputError("--thresholds nan: expected numbers, or inf")
-    if not (thresholds or overrides):
-        thresholds = [campaign.study.abort.threshold for campaign in campaigns if campaign.study.abort.metric]
-    rows = []
-    for row in replay(campaigns, thresholds, overrides):
-        fates = {"survives": row["champions_kept"], "lost": row["champions_lost"], "unknown": row["champions_unknown"]}
-        champion = ", ".join(f"{fate} in {count}" for fate, count in fates.items() if count)
-        rows.append([row["threshold"], *(row[name] for name in COLUMNS[:5]), champion])
-    show_table(["threshold", "runs", "aborted", "steps saved", "good runs lost", "unknown", "champion"], rows)
-    say(
-        "\nSteps saved are estimates, against what was run: the planner's later choices are held fixed. A run is "
-        "unknown, and left out of the other columns, if its trace was cut short or thinned too far to tell."
-    )
 
 
 def _changed(abort: Abort, overrides: Sequence[str]) -> Abort:
@@ -82,7 +64,7 @@ def _add(campaign: Campaign, abort: Abort, levels: list[float], totals: list[dic
     history = campaign.history()
     if history.champion and (missing := abort.watched - history.reported):
         raise InputError(f"{campaign.id} has no such trace: {unknown('metric', min(missing), history.reported)}")
-    rejudge = Rejudge(campaign.study, abort, campaign.frozen.base, levels)
+    rejudge = Rejudge(campaign.spec, abort, campaign.frozen.base, levels)
     for run, trace, baselines in with_baselines(history, campaign.traces(), abort):
         for total, stop in zip(totals, rejudge.stops(run, trace, baselines), strict=True):
             _count(total, run, stop, run is history.champion)

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from typing import Any
 
-from pipeline.campaign.runtime import any_exit_code, hosts, on, processes
 from pipeline.errors import InputError
 from pipeline.llm.client import ServerError
-from pipeline.llm.inference import InferenceClient, start_service
+from pipeline.runtime.inference import InferenceClient, start_service
+from pipeline.runtime.nodes import any_exit_code, hosts, on, processes
 from pipeline.study.llm import DEFAULT_MODEL, Llm
 
 

@@ -16,7 +16,7 @@ def propose(history: History, count: int, rng: np.random.Generator) -> list[dict
     return [
         {
             name: _draw(parameter, champion.params[name] if champion else parameter.start, scale, rng)
-            for name, parameter in history.study.free.items()
+            for name, parameter in history.spec.free.items()
         }
         for _ in range(count)
     ]

@@ -1,6 +1,6 @@
 """A decision in words. Each claim here stands for a field of the decision."""
 
-from pipeline.report.decision import Decision, Kind
+from pipeline.analysis.decision import Decision, Kind
 
 MAX_NAMED = 3
 

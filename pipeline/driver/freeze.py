@@ -15,13 +15,13 @@ from pipeline.records.folder import Folder, Manifest
 from pipeline.records.history import CampaignStatus, History
 from pipeline.study.base import shown
 from pipeline.study.llm import CONNECTION
-from pipeline.study.load import Grid, Point, flatten
+from pipeline.study.load import Study, SweepPoint, flatten
 
 _RULE_GOAL = re.compile(r"(abort\.rules\..*|llm\.grey_zone)\.goal")
 
 
-def freeze(folder: Folder, grid: Grid, sources: list[Sources], sharing: int) -> list[Campaign]:
-    """Store the grid's campaigns, each with the hashes of its `sources`, and return them ready to run.
+def freeze(folder: Folder, study: Study, sources: list[Sources], sharing: int) -> list[Campaign]:
+    """Store the study's campaigns, each with the hashes of its `sources`, and return them ready to run.
 
     A campaign that the folder holds keeps its id and its results. One that its solver or study made fail starts
     afresh, and its records move to `superseded/`. Raises InputError, having changed nothing, if a change would make
@@ -38,14 +38,14 @@ def freeze(folder: Folder, grid: Grid, sources: list[Sources], sharing: int) -> 
             void.append(folder.campaign(frozen))
 
     swept = list(
-        dict.fromkeys([*(key for frozen in kept.values() for key in frozen.settings), *grid.points[0].settings])
+        dict.fromkeys([*(key for frozen in kept.values() for key in frozen.settings), *study.points[0].settings])
     )
     known = {_identity(frozen, swept): frozen for frozen in kept.values()}
     first = next(iter(kept.values()), None)
     taken = {name.casefold() for name in kept}
     current: dict[str, Frozen] = {}
-    for point, hashes in zip(grid.points, sources, strict=True):
-        new = Frozen(id="", settings=point.settings, study=point.study, base=grid.base, sources=hashes)
+    for point, hashes in zip(study.points, sources, strict=True):
+        new = Frozen(id="", settings=point.settings, spec=point.spec, base=study.base, sources=hashes)
         match = known.get(_identity(new, swept))
         if earlier := match or first:
             _require_comparable(earlier, new, swept, folder)
@@ -62,7 +62,7 @@ def freeze(folder: Folder, grid: Grid, sources: list[Sources], sharing: int) -> 
     if old and old.format == 1:
         for campaign in map(folder.campaign, kept.values()):
             campaign.outputs.upgrade(campaign.history().champion)
-    folder.store(Manifest(name=grid.name, sharing=old.sharing if old and kept else sharing, campaigns=campaigns))
+    folder.store(Manifest(name=study.name, sharing=old.sharing if old and kept else sharing, campaigns=campaigns))
     return [folder.campaigns[name] for name in current]
 
 
@@ -80,7 +80,7 @@ def _goes_on(campaign: Campaign, new: Frozen) -> bool:
     """Whether the records of a campaign without results serve the new study as they are."""
     if _changes(campaign.frozen, new, []):
         return False
-    return History(new.study, campaign.journal()).conclusion()[0] is not CampaignStatus.FAILED
+    return History(new.spec, campaign.journal()).conclusion()[0] is not CampaignStatus.FAILED
 
 
 def _set_aside(campaign: Campaign, folder: Folder) -> None:
@@ -92,7 +92,7 @@ def _set_aside(campaign: Campaign, folder: Folder) -> None:
 
 
 def _flat(frozen: Frozen) -> dict[str, Any]:
-    values = {key: value for key, value in flatten(frozen.study.model_dump()) if value is not None}
+    values = {key: value for key, value in flatten(frozen.spec.model_dump()) if value is not None}
     # A rule without a goal takes lower values for better, so to say so changes nothing.
     values = {key: value for key, value in values.items() if not (_RULE_GOAL.fullmatch(key) and value == "minimize")}
     return {re.sub(r"^(parameters\..*)\.value$", r"\1", key): value for key, value in values.items()}
@@ -124,14 +124,14 @@ def _changes(old: Frozen, new: Frozen, swept: list[str]) -> list[str]:
         *swept,
         "experiment.keep_runs",
         *(f"llm.{key}" for key in CONNECTION),
-        *(f"campaign.{key}" for key in new.study.campaign.limits),
+        *(f"campaign.{key}" for key in new.spec.campaign.limits),
     ]
     changes = [
         f"{key} was {shown(before.get(key))} and is now {shown(after.get(key))}"
         for key in before | after
         if before.get(key) != after.get(key) and not _under(key, free)
     ]
-    if old.study.experiment.files == new.study.experiment.files:
+    if old.spec.experiment.files == new.spec.experiment.files:
         changes += [f"the file {name} is new or gone" for name in old.sources.copied.keys() ^ new.sources.copied.keys()]
         changes += _changed_files(old.sources.copied, new.sources.copied)
     return changes + _changed_files(old.sources.checked, new.sources.checked)
@@ -149,7 +149,7 @@ def _copy_inputs(sources: list[Sources], folder: Folder) -> None:
         shutil.copymode(origin, copy)
 
 
-def _new_id(point: Point, taken: set[str]) -> str:
+def _new_id(point: SweepPoint, taken: set[str]) -> str:
     """A name such as `threshold-50_seed-0`, with a hash where that would be long or ambiguous."""
     text = "_".join(f"{key.rsplit('.', 1)[-1]}-{value}" for key, value in point.settings.items()) or "main"
     name = re.sub(r"[^A-Za-z0-9_.+-]+", "-", text).strip("-.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pipeline.report.intervals import CONFIDENCE, deviation, half_width
+from pipeline.analysis.intervals import CONFIDENCE, deviation, half_width
 
 # The share of sweeps of equal settings that may claim a difference. Under 5%, as scores are seldom quite normal.
 FALSE_CLAIMS = 0.03

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pipeline.analysis.answer import MAX_NAMED, in_words, listed
+from pipeline.analysis.decision import Decision, Kind, Trial, decide
+from pipeline.analysis.intervals import estimate
+from pipeline.analysis.sample import Sample, are_many
+from pipeline.analysis.verdicts import Rejudge, with_baselines
 from pipeline.errors import PipelineError
 from pipeline.records.files import verify
 from pipeline.records.history import CampaignStatus
-from pipeline.report.answer import MAX_NAMED, in_words, listed
-from pipeline.report.decision import Decision, Kind, Trial, decide
-from pipeline.report.intervals import estimate
-from pipeline.report.sample import Sample, are_many
-from pipeline.report.verdicts import Rejudge, with_baselines
 from pipeline.rules import Baselines
 from pipeline.study.base import shown
 
@@ -85,7 +85,7 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
 
 
 def _grouped(samples: list[Sample]) -> list[_Group]:
-    fixed = {name for sample in samples for name, each in sample.campaign.study.parameters.items() if each.fixed}
+    fixed = {name for sample in samples for name, each in sample.campaign.spec.parameters.items() if each.fixed}
     of_problem = {f"experiment.{key}" for key in PROBLEM_KEYS}
     of_problem |= {f"parameters.{name}{suffix}" for name in fixed for suffix in ("", ".value")}
     groups: dict[str, _Group] = {}
@@ -95,7 +95,7 @@ def _grouped(samples: list[Sample]) -> list[_Group]:
         group = groups.setdefault(label(settings), _Group(settings, problem))
         group.samples.append(sample)
         if sample.result.status is CampaignStatus.DONE:
-            group.done[sample.campaign.study.campaign.seed] = sample
+            group.done[sample.campaign.spec.campaign.seed] = sample
     return list(groups.values())
 
 
@@ -174,26 +174,26 @@ def _describe(group: _Group, unit: str, leaders: dict[int, Sample]) -> dict[str,
 
 def _fate(leader: Sample, sample: Sample) -> str:
     """What the sample's rules would have done to the best champion of the same problem and seed."""
-    run, trace, study = leader.champion, leader.champion_trace, sample.campaign.study
-    if run is None or leader.merit <= sample.merit or study.problem_with(run.params):
+    run, trace, spec = leader.champion, leader.champion_trace, sample.campaign.spec
+    if run is None or leader.merit <= sample.merit or spec.problem_with(run.params):
         return "kept"
     if trace is None:
         return "unknown"
-    recorded, frozen = leader.campaign.study, sample.campaign.frozen
-    changed = [rule for name, rule in study.abort.rules.items() if rule != recorded.abort.rules.get(name)]
+    recorded, frozen = leader.campaign.spec, sample.campaign.frozen
+    changed = [rule for name, rule in spec.abort.rules.items() if rule != recorded.abort.rules.get(name)]
     baselines: Baselines = {}
     if any(rule.median for rule in changed):
-        runs = with_baselines(leader.campaign.history(), leader.campaign.traces(), study.abort)
+        runs = with_baselines(leader.campaign.history(), leader.campaign.traces(), spec.abort)
         baselines = next(found for each, _, found in runs if each.id == run.id)
     try:
         if any(rule.function for rule in changed):
             verify(frozen.sources.checked, frozen.base)
-        (stop,) = Rejudge(recorded, study.abort, frozen.base).stops(run, trace, baselines)
+        (stop,) = Rejudge(recorded, spec.abort, frozen.base).stops(run, trace, baselines)
     except PipelineError:
         return "unknown"  # The rule's file has changed or gone, or fails on this trace.
     if stop is not None and stop < math.inf:
         return "killed"
-    return "unknown" if stop is None or study.llm.judge == "act" else "kept"
+    return "unknown" if stop is None or spec.llm.judge == "act" else "kept"
 
 
 def _verdict(decisions: dict[str, Decision], groups: list[_Group], unit: str) -> str:

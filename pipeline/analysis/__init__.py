@@ -1,0 +1,1 @@
+"""Computing results from the records: the comparison of settings, and replay."""

@@ -1,0 +1,66 @@
+"""The arguments that several commands take, and the exit code of those that run campaigns."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from pipeline.records.campaign import Campaign
+from pipeline.records.folder import Folder
+from pipeline.records.history import CampaignStatus
+from pipeline.study.load import Study, load_study
+from pipeline.study.site import Site, load_site
+
+_SITE_OPTIONS = {
+    "account": ("A", "the project to charge (or set PIPELINE_ACCOUNT)"),
+    "queue": ("Q", "the queue, partition or QOS"),
+    "nodes": ("N", "nodes per job"),
+    "walltime": ("HH:MM:SS", "walltime per job"),
+    "campaigns_per_job": ("N", "campaigns side by side in one job, or all"),
+    "max_jobs": ("N", "jobs in the queue at once"),
+    "max_continuations": ("N", "further jobs for a campaign that outlasts its first"),
+}
+
+
+def add_site(parser: ArgumentParser) -> None:
+    parser.add_argument("site", metavar="SITE", help="a site file, or the name of a shipped one, such as local")
+    for name, (metavar, meaning) in _SITE_OPTIONS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+
+
+def read_site(options: Namespace) -> Site:
+    given = {}
+    for name, (metavar, _) in _SITE_OPTIONS.items():
+        text = getattr(options, name)
+        is_number = metavar == "N" and text is not None and text.isdecimal()
+        given[name] = int(text) if is_number else text
+    return load_site(options.site).with_options(**given)
+
+
+def add_study(parser: ArgumentParser) -> None:
+    parser.add_argument("study", metavar="STUDY", nargs="?", type=Path, help="default: the reference at 4 thresholds")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: runs/<study name>)")
+    add_overrides(parser)
+
+
+def read_study(options: Namespace) -> tuple[Study, Folder]:
+    study = load_study(options.study, options.set)
+    return study, Folder.for_study(study.name, options.out)
+
+
+def add_overrides(parser: ArgumentParser) -> None:
+    parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="override a study's setting")
+
+
+def add_retry_failed(parser: ArgumentParser) -> None:
+    parser.add_argument("--retry-failed", action="store_true", help="run the experiments that have failed again")
+
+
+def add_folder(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=lambda text: Folder(Path(text)), help="a sweep's output folder")
+
+
+def finish(campaigns: list[Campaign], folder: Folder, signals: list[int]) -> int:
+    """Say where the results are, and return the exit code."""
+    print(f"\nResults: {folder.path}\nReport: {folder.path / 'report.html'}")
+    if signals:
+        return 128 + signals[0]
+    return 0 if all(campaign.result().status is CampaignStatus.DONE for campaign in campaigns) else 1

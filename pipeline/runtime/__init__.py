@@ -1,0 +1,1 @@
+"""Dragon: starting it, placing things on its nodes, cleaning up after it, and every patch to it."""
