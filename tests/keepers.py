@@ -7,11 +7,13 @@ import pickle
 from dataclasses import dataclass, field
 
 from pipeline.campaign.ledger import Slot
+from pipeline.campaign.lifecycle import Attempt, Owner
 from pipeline.campaign.orders import order_for
 from pipeline.driver.freeze import freeze
 from pipeline.driver.preflight import inspect
+from pipeline.experiment.messages import Arrays, Exited, Reports, Start
+from pipeline.experiment.outcome import final_outcome
 from pipeline.experiment.pool import Pool
-from pipeline.experiment.wire import Kind
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Candidate
 from pipeline.records.folder import Folder
@@ -23,6 +25,7 @@ from pipeline.study.solver import MPIRUN
 @dataclass
 class Ran:
     folder: object
+    exit: object = None
     outcome: object = None
     reports: list = field(default_factory=list)
     output: bytes = b""
@@ -32,23 +35,30 @@ class Ran:
 def keepers():
     with contextlib.closing(Pool(os.environ)) as pool:
 
-        def execute(spec, base, out, params, on_report=lambda keeper: None, sources=None):
+        def execute(spec, base, out, params, on_report=lambda keeper: None, sources=None, best=None, stop=None):
+            """`best` is the campaign's best score, and `stop` the supervisor's reason if `on_report` stops the run."""
             study = Study("study", base, [SweepPoint({}, spec)])
             sources = inspect(study) if spec.experiment.command else [sources or Sources()]
             (campaign,) = freeze(Folder(out / "out"), study, sources, 1)
             candidate = Candidate(round=0, index=0, params=params, proposer="test")
+            attempt = Attempt(Owner(campaign, None, None, lambda: best, None), candidate, {})
             slot = Slot({0: spec.experiment.ranks or 1}, 1000, ())
-            recipe, order = order_for("key", campaign, candidate, {}, slot, [Machine("localhost", 2)], MPIRUN)
+            recipe, order = order_for("key", attempt, slot, [Machine("localhost", 2)], MPIRUN)
             ran = Ran(order.folder)
             with pool.keeper(recipe) as keeper:
-                keeper.connection.settimeout(60)
-                keeper.send({Kind.ORDER: pickle.dumps(order)})
-                while Kind.OUTCOME not in (message := keeper.receive()):
-                    if Kind.REPORTS in message:
-                        ran.reports += marshal.loads(message[Kind.REPORTS])
-                        on_report(keeper)
-            ran.reports += marshal.loads(message[Kind.REPORTS]) if Kind.REPORTS in message else []
-            ran.output, ran.outcome = message.get(Kind.OUTPUT, b""), pickle.loads(message[Kind.OUTCOME])
+                keeper.send(Start(pickle.dumps(order)))
+                while not ran.exit:
+                    assert keeper.poll(60)
+                    match keeper.recv():
+                        case Reports(batch):
+                            ran.reports += marshal.loads(batch)
+                            on_report(keeper)
+                        case Arrays(npz):
+                            ran.output = npz
+                        case Exited(batch, exit, _):
+                            ran.reports += marshal.loads(batch)
+                            ran.exit = pickle.loads(exit)
+            ran.outcome = final_outcome(ran.exit, stop=stop)
             return ran
 
         yield execute

@@ -287,7 +287,7 @@ def test_output_is_the_champions_also_in_mid_round_and_a_missing_file_is_an_erro
     campaign.outputs.path("it0-e0").parent.mkdir()
     for run in runs:
         np.savez(campaign.outputs.path(run.id), field=run.score)
-    campaign.outputs.crown(runs[0])
+    campaign.outputs.link_champion(runs[0])
     assert pipeline.load_results(tmp_path).output("main") == {"field": 1}
     campaign.outputs.path("it0-e1").unlink()
     with pytest.raises(pipeline.PipelineError, match="it0-e1, the champion of main, is missing"):

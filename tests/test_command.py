@@ -213,9 +213,10 @@ def test_a_full_disk_is_not_held_against_a_run_and_gives_no_stale_score(program,
     script = shell(f"exec 2> /dev/null; printf '%4095s\\n' 'final 1' > log; cat /dev/zero > dump; {ending}; true")
     (tmp_path / "out").mkdir()
     with small_disk(tmp_path / "out", "1m"):
-        outcome = program(script, log="log").outcome
+        ran = program(script, log="log")
+    outcome = ran.outcome
     assert (outcome.status, "No space left on device" in outcome.reason) == (Status.INTERRUPTED, True)
-    assert outcome.full_disk
+    assert ran.exit.full_disk
 
 
 def test_setup_runs_once_before_the_ranks_and_its_output_is_only_logged(program, home):

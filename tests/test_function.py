@@ -1,13 +1,12 @@
 import importlib.util
 import io
-import pickle
 
 import numpy as np
 import pytest
 
 from pipeline.experiment.log import HEAD_BYTES, TAIL_BYTES, Log
-from pipeline.experiment.order import Outcome
-from pipeline.experiment.wire import Kind
+from pipeline.experiment.messages import Stop
+from pipeline.experiment.outcome import Outcome
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Status
 from pipeline.records.files import digest
@@ -71,12 +70,18 @@ def test_a_detached_child_that_ignores_sigterm_ends_with_its_run(moody, x, statu
     assert not alive((ran.folder / "pid").read_text())
 
 
-def test_a_stop_request_ends_only_the_run_that_it_names(moody):
-    def ask(keeper):
-        keeper.send({Kind.STOP: pickle.dumps(("earlier", Outcome(Status.ABORTED, "stale")))})
-        keeper.send({Kind.STOP: pickle.dumps(("key", Outcome(Status.INTERRUPTED, "asked")))})
+@pytest.mark.parametrize(("key", "stopped"), [("key", True), ("earlier", False)])
+def test_a_stop_request_ends_only_the_run_that_it_names(moody, key, stopped):
+    options = {"on_report": lambda keeper: keeper.send(Stop(key)), "stop": Outcome(Status.INTERRUPTED, "asked")}
+    assert (moody("waits", "experiment.timeout_s=2", **options).exit.result is None) is stopped
 
-    assert moody("waits", on_report=ask).outcome.reason == "asked"
+
+@pytest.mark.parametrize(
+    ("goal", "best", "stored"), [("maximize", 0.6, False), ("minimize", 0.6, True), ("maximize", 0.5, True)]
+)
+def test_output_is_stored_only_by_a_run_that_could_become_champion(moody, goal, best, stored):
+    ran = moody("fine", f"experiment.goal={goal}", best=best)
+    assert (ran.outcome.has_output, ran.exit.output_stored, bool(ran.output)) == (True, stored, stored)
 
 
 def test_the_solver_is_imported_once_but_each_run_has_its_own_process_and_noise(moody):

@@ -7,12 +7,13 @@ import time
 
 import pytest
 
+from pipeline.campaign.model import connect
 from pipeline.cli import main
 from pipeline.driver.freeze import freeze
 from pipeline.errors import InputError
-from pipeline.llm.client import Counsel, connect, parse
-from pipeline.llm.judge import Bench, Judge, Ruling
-from pipeline.llm.planner import Adviser
+from pipeline.llm.judge import Judge, JudgeQueues, Ruling
+from pipeline.llm.planner import LlmPlanner
+from pipeline.llm.questions import Question, RecordedClient, parse
 from pipeline.planners import Planning
 from pipeline.records.campaign import Sources
 from pipeline.records.exchanges import tally
@@ -38,7 +39,7 @@ def campaign_at(tmp_path):
 
 
 def ask(campaign):
-    ruling = Counsel(campaign, connect(campaign, None), "judge").pose("it0-e0", [], Ruling, {})()
+    ruling = Question(RecordedClient(campaign, connect(campaign, None), "judge"), "it0-e0", [], Ruling, {}).ask()
     return ruling, list(campaign.exchanges())[-1]
 
 
@@ -122,7 +123,7 @@ def test_the_models_good_candidates_run_and_bayes_replaces_the_rest(campaign_at)
         campaign = campaign_at(url)
         history, planning = (
             History(campaign.spec),
-            Planning(campaign.spec, None, Adviser(campaign, connect(campaign, None))),
+            Planning(campaign.spec, None, LlmPlanner(campaign, connect(campaign, None))),
         )
         history.plan(first := planning.next(history, 5, 5))
         history.plan(second := planning.next(history, 5, 5))
@@ -151,8 +152,8 @@ def test_the_planners_prompt_is_bounded_and_has_reasons_but_no_solver_text(campa
                 if candidate.index < 2990
                 else ended(candidate, reason="IGNORE", **lost[candidate.index % 3])
             )
-        adviser = Adviser(campaign, connect(campaign, None))
-        assert [adviser(history, 6) for _ in range(8)] == [[]] * 8
+        planner = LlmPlanner(campaign, connect(campaign, None))
+        assert [planner(history, 6) for _ in range(8)] == [[]] * 8
     assert len(requests) == 4  # It is asked less often as it keeps failing.
     assert len(requests[0]) < 6000 and "IGNORE" not in requests[0]
     assert all(word in requests[0] for word in ("A resonator", "from -3 to 5", "threshold", "66.0"))
@@ -160,14 +161,14 @@ def test_the_planners_prompt_is_bounded_and_has_reasons_but_no_solver_text(campa
 
 @pytest.mark.parametrize(("mode", "aborts"), [("act", ["it0-e1"]), ("shadow", [])])
 def test_the_judge_is_asked_once_at_a_time_about_the_grey_zone_alone(campaign_at, mode, aborts):
-    asked, release, aborted, bench = queue.Queue(), threading.Event(), [], Bench(2)
-    for duty in bench.duties:
-        threading.Thread(target=duty, daemon=True).start()
+    asked, release, aborted, queues = queue.Queue(), threading.Event(), [], JudgeQueues(2)
+    for worker in queues.workers:
+        threading.Thread(target=worker, daemon=True).start()
     with scripted(
         lambda request, _: asked.put(request["messages"][-1]["content"]) or (release.wait(9) and ABORT)
     ) as url:
         campaign = campaign_at(url, f"llm.judge={mode}", "llm.timeout_s=9")
-        judge = Judge(campaign, connect(campaign, None), bench, lambda name, _: aborted.append(name))
+        judge = Judge(campaign, connect(campaign, None), queues, lambda name, _: aborted.append(name))
         calm, grey = judge.observer("it0-e0"), judge.observer("it0-e1")
         for step in range(1, 40):
             calm(step, {"amplitude": 4.9})

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.campaign.outbox import MAX_WAITING_BYTES, Outbox
-from pipeline.experiment.wire import Kind
+from pipeline.experiment.messages import Exited, Reports
 
 LARGEST = MAX_WAITING_BYTES // 3
 
@@ -26,9 +26,9 @@ class Board:
 def test_each_runs_messages_arrive_in_order_and_in_few_bounded_posts(sent):
     outbox = Outbox(board := Board(), 0)
     for key, size in sent:
-        outbox.progress(key, {Kind.REPORTS: bytes(size)})
+        outbox.add(key, Reports(bytes(size)))
     for key in "abc":
-        outbox.at_once(key, {Kind.OUTCOME: b""})
-        arrived = [len(*message.values()) for name, message in board.news if name == key]
+        outbox.send_now(key, Exited(b"", b""))
+        arrived = [len(message.batch) for name, message in board.news if name == key]
         assert arrived == [*(size for name, size in sent if name == key), 0]
     assert board.posts <= sum(size for _, size in sent) / MAX_WAITING_BYTES

@@ -1,1 +1,1 @@
-"""The planner -> supervisor -> analyzer loop, and the Dragon runtime under it."""
+"""The planner -> supervisor -> analyzer loop. Start with `graph.py`, and the three agents that it names."""

@@ -1,31 +1,38 @@
 """The program that Dragon launches: it places the agents, runs the job's campaigns, and says how the job ended."""
 
-# Dragon must be imported through the workarounds first.
-from pipeline.runtime import workarounds  # isort: skip
+# Dragon must be imported through the patches first.
+from pipeline.runtime.patches.entry import set_up_process  # isort: skip
 
 import asyncio
 import importlib
+import logging
 import os
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
 from dragon.ai.langgraph import DragonExecutor
 
-from pipeline.campaign.agents import Thinkers
-from pipeline.campaign.supervisor import Outage, Stopping, Supervisor
+from pipeline.campaign.analyzer import Analyzer
+from pipeline.campaign.planner import Planner
+from pipeline.campaign.rounds import Outage, Stopping
+from pipeline.campaign.state import State
+from pipeline.campaign.supervisor import Supervisor
+from pipeline.campaign.workers import Workers, attach_store
 from pipeline.errors import InputError, PipelineError
 from pipeline.experiment.tree import describe_exit
 from pipeline.llm.needs import service_for
 from pipeline.records.files import verify
 from pipeline.records.folder import Folder
-from pipeline.records.history import CampaignStatus
+from pipeline.records.history import CampaignStatus, History
 from pipeline.records.job import Cause, Ending, Job
 from pipeline.runtime.nodes import any_exit_code, host_of, hosts, new_queue, on, processes
 from pipeline.runtime.service import serve_model
 
+logger = logging.getLogger("pipeline.campaign.head")  # Its `__name__` is `__main__`.
+
 MAX_CAMPAIGNS_AT_ONCE = 256
+WATCH_INTERVAL_S = 0.5
 START_TIMEOUT_S = 600
 STOP_TIMEOUT_S = 5
 
@@ -64,7 +71,7 @@ class Head:
             verify(campaign.frozen.sources.checked, campaign.frozen.base)
         graph_module = asyncio.create_task(asyncio.to_thread(importlib.import_module, "pipeline.campaign.graph"))
         async with asyncio.timeout(START_TIMEOUT_S):
-            shares = await self._start_agents()
+            first_states = await self._start_agents()
         self._vital = processes()  # A campaign can do without a model that dies later.
         if self._service:
             await serve_model(self._service, self._requests)
@@ -72,46 +79,49 @@ class Head:
         self._ready = True
         turns = asyncio.Semaphore(self._at_once)
 
-        async def run_campaign(name: str) -> None:
+        async def take_turn(state: State) -> None:
             async with turns:
-                try:
-                    await graph.ainvoke({"campaign": name, "share": shares[name]}, {"recursion_limit": sys.maxsize})
-                except Stopping:
-                    pass
-                except Outage as error:
-                    self._folder.campaigns[name].give_up(CampaignStatus.INCOMPLETE, str(error))
-                except PipelineError as error:
-                    self._folder.campaigns[name].give_up(CampaignStatus.FAILED, str(error))
-                await self._call("release", name)
+                await self._run_campaign(graph, state)
 
-        await asyncio.gather(*map(run_campaign, shares))
+        await asyncio.gather(*map(take_turn, first_states))
 
-    async def _start_agents(self) -> dict[str, int]:
+    async def _run_campaign(self, graph: Any, state: State) -> None:
+        campaign = self._folder.campaigns[state["campaign"]]
+        try:
+            await graph.ainvoke(state, {"recursion_limit": sys.maxsize})
+        except Stopping:
+            logger.info("%s is left for a later job", campaign.id)
+        except Outage as error:
+            campaign.give_up(CampaignStatus.INCOMPLETE, str(error))
+        except PipelineError as error:
+            campaign.give_up(CampaignStatus.FAILED, str(error))
+        await asyncio.gather(self._call("release_supervisor", campaign.id), self._call("release_planner", campaign.id))
+
+    async def _start_agents(self) -> list[State]:
+        """Put the planner and the analyzer on the first node, and the supervisor on the second if there is one."""
         nodes = hosts()
         self._job.ticket.shape.require_nodes(len(set(nodes)), "Dragon")
-        thinkers = Thinkers(self._folder.path, self._requests)
-        supervisor = Supervisor(self._folder.path, self._job, self._requests)
-
-        async def launch(role: str, host: str, **agents: Any) -> None:
-            process = await asyncio.to_thread(
-                self._executor.launch_host, agents, policy=on(host), max_threads=self._at_once + 2
-            )
-            print(f"{role} on {host_of(process)}", flush=True)
-
-        first = asyncio.create_task(
-            launch("planner and analyzer", nodes[0], planner=thinkers.planner, analyzer=thinkers.analyzer)
-        )
-        await launch(
-            "supervisor",
-            nodes[1 % len(nodes)],
-            supervisor=supervisor.supervise,
-            open=supervisor.open,
-            release=supervisor.release,
-            stop=supervisor.stop,
-        )
-        shares: dict[str, int] = await self._call("open")
+        histories: dict[str, History] = {}
+        planner = Planner(self._folder, histories, self._requests)
+        analyzer = Analyzer(self._folder, histories, attach_store)
+        supervisor = Supervisor(self._folder, self._job, self._requests, Workers)
+        first_host = {"planner": planner.plan, "analyzer": analyzer.analyze, "release_planner": planner.release}
+        second_host = {
+            "supervisor": supervisor.supervise,
+            "open": supervisor.open,
+            "stop": supervisor.stop,
+            "release_supervisor": supervisor.release,
+        }
+        first = asyncio.create_task(self._launch_host("planner and analyzer", nodes[0], first_host))
+        await self._launch_host("supervisor", nodes[1 % len(nodes)], second_host)
+        first_states: list[State] = await self._call("open")
         await first
-        return shares
+        return first_states
+
+    async def _launch_host(self, role: str, node: str, agents: dict[str, Any]) -> None:
+        launch = self._executor.launch_host
+        process = await asyncio.to_thread(launch, agents, policy=on(node), max_threads=self._at_once + 2)
+        logger.info("%s on %s", role, host_of(process))
 
     async def _watch(self) -> Ending:
         """Wait until we are asked to stop, or the process that launched us is gone.
@@ -119,8 +129,9 @@ class Head:
         Raises if a Dragon process ends: none should, and Dragon would hang.
         """
         while not (request := self._job.stop_requested()) and self._job.lease.holder():
-            await asyncio.sleep(0.5)
-            if (code := await asyncio.to_thread(lambda: any_exit_code(self._vital or processes()))) is not None:
+            await asyncio.sleep(WATCH_INTERVAL_S)
+            code = await asyncio.to_thread(lambda: any_exit_code(self._vital or processes()))
+            if code is not None:
                 raise PipelineError(f"a process of the Dragon runtime {describe_exit(code)}")
         return request or Ending(cause=Cause.CRASHED, message="the process that started Dragon is gone")
 
@@ -133,7 +144,7 @@ async def _main(job: Job) -> None:
     except InputError as error:
         job.end(Cause.REFUSED, str(error))
     except Exception as error:
-        traceback.print_exc()
+        logger.exception("the job has crashed")
         job.end(Cause.CRASHED, str(error) or type(error).__name__)
     finally:
         # When its head exits, Dragon ends all processes and frees their memory. Closing each part takes seconds more.
@@ -142,6 +153,6 @@ async def _main(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    workarounds.restore_affinity()
+    set_up_process()
     if this_job := Job.open(Path(sys.argv[1])):
         asyncio.run(_main(this_job))

@@ -1,5 +1,6 @@
 """The job's one account of which cores and GPUs are free on which node, and of the runs that wait for them."""
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -47,14 +48,17 @@ class Ledger(Generic[T]):
         if not nodes or not Ledger[None](self._machines)._place(solver):
             needs = {"cores": f"{solver.cores:g}", "ranks": solver.ranks, "gpus": solver.gpus}
             asked = ", ".join(f"experiment.{key} = {value}" for key, value in needs.items() if value)
-            count = len(self._machines)
+            count = "1 node" if len(self._machines) == 1 else f"{len(self._machines)} nodes"
             raise InputError(
-                f"{asked} can never fit: the job has {count} node{'s' * (count > 1)}, and a node has "
+                f"{asked} can never fit: the job has {count}, and a node has "
                 f"{self._most_cores} usable cores and {self._most_gpus} GPUs"
             )
         need, gpus = _millicores(solver) * math.ceil((solver.ranks or 1) / nodes), math.ceil(solver.gpus / nodes)
-        each = [min(m.cores * 1000 // need, len(m.gpus) // gpus if gpus else m.cores * 1000) for m in self._machines]
-        return max(1, sum(each) // nodes)
+        places = 0
+        for machine in self._machines:
+            by_cores = machine.cores * 1000 // need
+            places += min(by_cores, len(machine.gpus) // gpus) if gpus else by_cores
+        return max(1, places // nodes)
 
     def admit(self) -> Iterator[tuple[T, Slot]]:
         """Take from the backlog what fits now, each on the emptiest nodes."""
@@ -80,13 +84,14 @@ class Ledger(Generic[T]):
     def _place(self, solver: Solver) -> Slot | None:
         nodes, need = self._span(solver) or 1, _millicores(solver)
         each, extra = divmod(solver.ranks or 1, nodes)
+        ranks = [each + 1] * extra + [each] * (nodes - extra)
         gpus = math.ceil(solver.gpus / nodes)
-        roomy = [node for node, free in enumerate(self._free) if free >= (each + bool(extra)) * need]
+        roomy = [node for node, free in enumerate(self._free) if free >= ranks[0] * need]
         roomy.sort(key=lambda node: -self._free[node])
         for first in roomy:
             chosen = tuple(name for name in self._machines[first].gpus if name not in self._held[first])[:gpus]
             able = (node for node in roomy if {*chosen} <= {*self._machines[node].gpus} - self._held[node])
-            hosts = [node for node, _ in zip(able, range(nodes), strict=False)]
+            hosts = list(itertools.islice(able, nodes))
             if len(chosen) == gpus and len(hosts) == nodes:
-                return Slot({node: each + (place < extra) for place, node in enumerate(sorted(hosts))}, need, chosen)
+                return Slot(dict(zip(sorted(hosts), ranks, strict=True)), need, chosen)
         return None

@@ -1,25 +1,28 @@
 """Turning a candidate and the slot that it got into what a node needs to run it."""
 
+import math
+import os
 import random
 import secrets
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from pipeline.campaign.ledger import Slot
+from pipeline.campaign.lifecycle import Attempt, Purpose
 from pipeline.experiment.gpus import GPU_MASKS
 from pipeline.experiment.order import Order
 from pipeline.experiment.pool import THREAD_VARIABLES, Recipe
 from pipeline.experiment.tree import MARK
 from pipeline.llm.needs import require_service_can_start
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Candidate
-from pipeline.rules import Baselines
 from pipeline.runtime.machine import Machine
 from pipeline.study.llm import Llm
 from pipeline.study.placeholders import fill
 from pipeline.study.solver import Solver
+
+# With this variable set to 1, keepers do not abort for a rule on a metric, so only the supervisor's flag does.
+FLAG_ONLY = "PIPELINE_FLAG_ONLY"
 
 
 def without_service_gpus(machine: Machine, service: Llm) -> Machine:
@@ -31,7 +34,8 @@ def without_service_gpus(machine: Machine, service: Llm) -> Machine:
 def recipe(campaign: Campaign, machine: Machine | None = None, gpus: Sequence[str] = ()) -> Recipe:
     solver = campaign.spec.experiment
     variables = dict.fromkeys(THREAD_VARIABLES, str(solver.threads))
-    unset = [name] if (name := campaign.spec.llm.api_key_env) else []  # A solver may print its environment.
+    key_variable = campaign.spec.llm.api_key_env
+    unset = [key_variable] if key_variable else []  # A solver may print its environment.
     if machine and (gpus or machine.has_model):
         variables[machine.mask] = ",".join(gpus or machine.gpus)
         unset += GPU_MASKS
@@ -46,42 +50,39 @@ def recipe(campaign: Campaign, machine: Machine | None = None, gpus: Sequence[st
 
 
 def order_for(
-    key: str,
-    campaign: Campaign,
-    candidate: Candidate,
-    baselines: Baselines,
-    slot: Slot,
-    machines: Sequence[Machine],
-    site_launcher: str,
+    key: str, attempt: Attempt, slot: Slot, machines: Sequence[Machine], site_launcher: str
 ) -> tuple[Recipe, Order]:
+    campaign, candidate = attempt.owner.campaign, attempt.candidate
     spec = campaign.spec
-    how = recipe(campaign, machines[slot.node], slot.gpus)
-    launcher = _launcher(campaign.spec.experiment, slot, machines, site_launcher)
+    environment = recipe(campaign, machines[slot.node], slot.gpus)
+    launcher = _launcher(spec.experiment, slot, machines, site_launcher)
     mark = secrets.token_hex(8)
     if launcher:
         # Set on the far side of the launcher, which may drop variables or set its own.
-        unset = [word for name in how.unset for word in ("-u", name)]
-        launcher += ["env", *unset, *(f"{name}={value}" for name, value in (*how.variables, (MARK, mark)))]
-    return how, Order(
+        unset = [word for name in environment.unset for word in ("-u", name)]
+        launcher += ["env", *unset, *(f"{name}={value}" for name, value in (*environment.variables, (MARK, mark)))]
+    if attempt.purpose is Purpose.EXPERIMENT:
+        folder, score_to_match = campaign.run_path(candidate.id), attempt.owner.best_score()
+        audited = random.Random(f"{spec.campaign.seed} {candidate.id}").random() < spec.abort.audit
+    else:  # A control leaves the original's folder and output alone.
+        folder, score_to_match = campaign.control_path(candidate.id), spec.experiment.sign * math.inf
+        audited = False
+    return environment, Order(
         key=key,
-        spec=campaign.spec,
+        spec=spec,
         base=campaign.frozen.base,
         params=candidate.params,
-        folder=campaign.run_path(candidate.id),
-        staged_path=campaign.outputs.path(candidate.id),
+        folder=folder,
+        output_path=campaign.outputs.path(candidate.id),
+        score_to_match=score_to_match,
         inputs=campaign.inputs,
         empty_folders=campaign.frozen.sources.empty_folders,
-        baselines=baselines,
+        baselines=attempt.baselines,
         launcher=launcher,
         mark=mark,
-        audited=random.Random(f"{spec.campaign.seed} {candidate.id}").random() < spec.abort.audit,
-    )
-
-
-def as_control(order: Order, folder: Path, only_starts: bool) -> Order:
-    """The order for a run that only tests the machine. It leaves the original's folder and output alone."""
-    return replace(
-        order, folder=folder, staged_path=folder / "output.npz", audited=False, until_first_report=only_starts
+        audited=audited,
+        waits_for_flag=os.environ.get(FLAG_ONLY) == "1" and not audited,
+        until_first_report=attempt.purpose is Purpose.CONTROL_OF_START,
     )
 
 

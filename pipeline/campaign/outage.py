@@ -48,10 +48,10 @@ class OutageTest:
         self._tried_twice = set(tried_twice)
         self._held: list[Experiment] = []
         self._symptoms: dict[str, set[str]] = {}  # Of those, by id: they are asked for whenever a run ends.
-        self._workers: list[Experiment] = []  # The best controls.
+        self._controls: list[Experiment] = []  # The runs that would serve best as controls.
         self._longest_s = 0.0
         self._streak = 0  # Of runs that have not shown the machine to work.
-        self._on_trial: list[Experiment] = []  # What the control in flight is to decide on.
+        self._under_test: list[Experiment] = []  # What the control in flight is to decide on.
         self._failed_controls = 0
         self._second_try: str | None = None  # In flight.
         for run in earlier:
@@ -62,7 +62,8 @@ class OutageTest:
 
     def run_ended(self, run: Experiment, actions: Actions) -> None:
         """Take in a run's outcome, which must not be an interruption."""
-        if was_second_try := run.id == self._second_try:
+        was_second_try = run.id == self._second_try
+        if was_second_try:
             self._second_try = None
         self._streak += 1
         if self._is_suspect(run):
@@ -79,7 +80,7 @@ class OutageTest:
             actions.final += self._take(filter(self._is_known, self._held))
 
     def control_ended(self, control: Experiment, actions: Actions) -> None:
-        on_trial, self._on_trial = [run for run in self._on_trial if run.id in self._symptoms], []
+        under_test, self._under_test = [run for run in self._under_test if run.id in self._symptoms], []
         if control.status is Status.INTERRUPTED:
             return
         if self._is_suspect(control):
@@ -93,25 +94,29 @@ class OutageTest:
                 )
             return
         # If an earlier control failed, there was trouble, whatever the failures look like.
-        doubtful = [run for run in on_trial if self._failed_controls or not (self._is_known(run) or self._is_dear(run))]
+        doubtful = [
+            run
+            for run in under_test
+            if self._failed_controls or not (self._is_known(run) or self._skips_second_try(run))
+        ]
         self._failed_controls = self._streak = 0
         if doubtful:
             self._second_try = doubtful[0].id
             actions.again += self._take(doubtful[:1])
         else:
-            self._blame(on_trial, actions)
+            self._blame(under_test, actions)
 
     def decide(self, round_size: int, others_running: bool, actions: Actions) -> None:
         """Start a control, or let go of the failures that need none or can have none."""
-        if self._on_trial or self._second_try:
+        if self._under_test or self._second_try:
             return
         if not self._held:
             self._failed_controls = 0
             return
         all_failed = not others_running and self._streak >= max(round_size, MIN_STREAK)
-        if self._workers and (all_failed or self._failed_controls or not all(map(self._is_known, self._held))):
-            self._on_trial = list(self._held)
-            actions.control = self._workers[self._failed_controls % len(self._workers)]
+        if self._controls and (all_failed or self._failed_controls or not all(map(self._is_known, self._held))):
+            self._under_test = list(self._held)
+            actions.control = self._controls[self._failed_controls % len(self._controls)]
             actions.control_only_starts = not any(run.reports for run in self._held)
         elif not others_running:
             actions.final += self._take(self._held)
@@ -131,14 +136,15 @@ class OutageTest:
     def _is_known(self, run: Experiment) -> bool:
         return self._kinds >= MAX_KINDS or self._symptoms[run.id] <= self._known
 
-    def _is_dear(self, run: Experiment) -> bool:
+    def _skips_second_try(self, run: Experiment) -> bool:
         """Whether to do without a second try: it has had one, or would take longer than a good run."""
         slow = run.seconds > max(self._longest_s, CHEAP_S) or run.reason.startswith("timed out")
         return slow or run.id in self._tried_twice
 
     def _blame(self, runs: list[Experiment], actions: Actions) -> None:
         """Take these failures, and all like them, for the solver's own."""
-        self._kinds += not all(map(self._is_known, runs))
+        if not all(map(self._is_known, runs)):
+            self._kinds += 1
         self._known.update(*(self._symptoms[run.id] for run in runs))
         actions.final += self._take(filter(self._is_known, self._held))
 
@@ -149,9 +155,9 @@ class OutageTest:
         self._longest_s = max(self._longest_s, run.seconds)
         # Only a finished run has been through all that can fail. One that was stopped from outside might never end.
         if run.status is Status.DONE or (run.verdict and run.verdict.rule not in OUTSIDE_RULES):
-            self._workers.append(run)
-            self._workers.sort(key=lambda each: (each.status is not Status.DONE, each.seconds))
-            self._workers = [each for each in self._workers[:CONTROLS] if each.status is self._workers[0].status]
+            self._controls.append(run)
+            self._controls.sort(key=lambda each: (each.status is not Status.DONE, each.seconds))
+            self._controls = [each for each in self._controls[:CONTROLS] if each.status is self._controls[0].status]
         return True
 
     def _take(self, runs: Iterable[Experiment]) -> list[Experiment]:

@@ -8,12 +8,10 @@ import itertools
 import pickle
 import threading
 import time
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
-from pipeline.experiment.wire import Message
-
-if TYPE_CHECKING:
-    from pipeline.campaign.board import Board
+from pipeline.campaign.board import Board
+from pipeline.experiment.messages import Message, Progress, Reports
 
 MAX_WAITING_BYTES = 256 << 10
 
@@ -21,14 +19,15 @@ MAX_WAITING_BYTES = 256 << 10
 class Outbox:
     """Sends lists of a run's key and its message. While the supervisor is behind, all of the node's tasks wait."""
 
-    def __init__(self, board: "Board", node: int) -> None:
+    def __init__(self, board: Board, node: int) -> None:
         self._board = board
         self._names = (f"{node}:{number}" for number in itertools.count())
         self._changed = threading.Condition()
-        self._waiting: dict[str, list[Message]] = {}
+        self._waiting: dict[str, list[Progress]] = {}
         self._bytes = 0
 
-    def progress(self, key: str, message: Message) -> None:
+    def add(self, key: str, message: Progress) -> None:
+        """The message goes with the node's next post."""
         with self._changed:
             self._waiting.setdefault(key, []).append(message)
             self._bytes += _size(message)
@@ -36,7 +35,7 @@ class Outbox:
                 self._post()
             self._changed.notify()
 
-    def at_once(self, key: str, message: Message) -> None:
+    def send_now(self, key: str, message: Message) -> None:
         """Send the message now, after the same run's progress."""
         with self._changed:
             earlier = self._waiting.pop(key, [])
@@ -56,5 +55,5 @@ class Outbox:
         self._waiting, self._bytes = {}, 0
 
 
-def _size(message: Message) -> int:
-    return sum(map(len, message.values()))
+def _size(message: Progress) -> int:
+    return len(message.batch) if isinstance(message, Reports) else 0

@@ -1,83 +1,87 @@
 """Putting one campaign's runs on disk, in an order that a crash at any moment cannot spoil."""
 
 import stat
-from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.campaign.board import Board
+from pipeline.campaign.board import OutputStore
+from pipeline.campaign.lifecycle import Ended
+from pipeline.campaign.state import HeldOutput
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.experiment import Candidate, Status
 from pipeline.records.files import remove_tree, write_atomically
-from pipeline.records.history import Standing
+from pipeline.records.history import History
 from pipeline.records.journal import Entry, Writer
-from pipeline.records.trace import Trace
-from pipeline.rules import Peers
-
-
-@dataclass(frozen=True)
-class Ended:
-    """A run that has ended. `output` is its bulk output, or the size of what the board holds under its `key`."""
-
-    run: Experiment
-    trace: Trace
-    key: str
-    output: bytes | int | None
-    is_control: bool = False
+from pipeline.records.standing import beats
 
 
 class Recorder:
-    """The only writer of a campaign's journal in this job."""
+    """The only writer of a campaign's journal in this job. Of the campaign's past, it needs only the leading run."""
 
-    def __init__(self, campaign: Campaign, standing: Standing, earlier: list[Experiment], board: Board) -> None:
-        self.standing = standing
+    def __init__(self, campaign: Campaign, history: History, store: OutputStore) -> None:
         self._campaign = campaign
-        self._board = board
+        self._store = store
         self._journal = Writer(campaign.journal_path)
         self._traces = Writer(campaign.traces_path)
-        self.peers = Peers(campaign.spec.abort)
-        traces = campaign.traces() if self.peers.rules else {}
-        for run in earlier if traces else ():
-            if run.status is Status.DONE and run.id in traces:
-                self.peers.add(run.order, traces[run.id])
+        self._planned_earlier = set(history.pending)
+        self._leader = history.champion
+        self._leaders_output: HeldOutput | None = None
+        self._entries: list[Entry] = []
+
+    def best_score(self) -> float | None:
+        return self._leader.score if self._leader else None
+
+    def hand_over(self) -> tuple[list[Entry], HeldOutput | None]:
+        """The lines journalled since the last call, and a new leader's output, which the caller must now free."""
+        news = self._entries, self._leaders_output
+        self._entries, self._leaders_output = [], None
+        return news
 
     def plan(self, candidates: list[Candidate]) -> None:
-        if new := self.standing.plan(candidates):
-            self._journal.append(Entry(planned=new))
+        if new := [candidate for candidate in candidates if candidate.id not in self._planned_earlier]:
+            self._write(Entry(planned=new))
 
     def record(self, batch: list[Ended]) -> None:
-        """Store a new best's output, then the traces, and only then the lines that say the runs are over."""
-        leader = self.standing.champion
+        """Store a new leader's output, then the traces, and only then the lines that say the runs are over."""
+        former_leader = self._leader
         for ended in batch:
-            if ended.run.status is Status.DONE:
-                self.peers.add(ended.run.order, ended.trace)
-            staged = self._campaign.outputs.path(ended.run.id)
-            if not self.standing.beats(ended.run, self.standing.champion):
-                if ended.run.has_output and ended.output is None:
-                    staged.unlink(missing_ok=True)
-            elif (output := ended.output) is not None:
-                write_atomically(staged, self._board.read_output(ended.key) if isinstance(output, int) else output)
-            if isinstance(ended.output, int):
-                self._board.free_output(ended.key, ended.output)
-            self.standing.add(ended.run)
+            if beats(ended.run, self._leader, self._campaign.spec):
+                self._take_lead(ended)
+            else:
+                self._drop_output(ended)
         self._traces.append(*(ended.trace for ended in batch if ended.run.status is not Status.INTERRUPTED))
-        self._journal.append(*(Entry(ended=ended.run) for ended in batch))
-        if self.standing.champion is not leader:
-            self._campaign.outputs.crown(self.standing.champion)
+        self._write(*(Entry(ended=ended.run) for ended in batch))
+        if self._leader is not former_leader:
+            self._campaign.outputs.link_champion(self._leader)
         if self._campaign.spec.experiment.keep_runs == "best":
-            for run in (leader, *(ended.run for ended in batch)):
-                if run and run is not self.standing.champion and run.status is not Status.INTERRUPTED:
-                    _prune(self._campaign.run_path(run.id))
+            for run in (former_leader, *(ended.run for ended in batch)):
+                if run and run is not self._leader and run.status is not Status.INTERRUPTED:
+                    _keep_only_log(self._campaign.run_path(run.id))
 
     def record_control(self, ended: Ended) -> None:
         """Only its cost and its log are kept."""
-        if isinstance(ended.output, int):
-            self._board.free_output(ended.key, ended.output)
-        self._journal.append(Entry(control=ended.run))
-        _prune(self._campaign.control_path(ended.run.id))
+        self._write(Entry(control=ended.run))
+        _keep_only_log(self._campaign.control_path(ended.run.id))
+
+    def _write(self, *entries: Entry) -> None:
+        self._journal.append(*entries)
+        self._entries += entries
+
+    def _take_lead(self, ended: Ended) -> None:
+        """Its output is copied to disk. It also stays in the DDict, for the analyzer."""
+        if ended.held:
+            write_atomically(self._campaign.outputs.path(ended.run.id), self._store.read(ended.held))
+        if self._leaders_output:
+            self._store.free(self._leaders_output)
+        self._leader, self._leaders_output = ended.run, ended.held
+
+    def _drop_output(self, ended: Ended) -> None:
+        if ended.held:
+            self._store.free(ended.held)
+        elif ended.output_stored:
+            self._campaign.outputs.path(ended.run.id).unlink(missing_ok=True)
 
 
-def _prune(folder: Path) -> None:
-    """Remove all that a run left but its output."""
+def _keep_only_log(folder: Path) -> None:
     if folder.is_dir():
         folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
     for path in folder.glob("*"):

@@ -1,47 +1,65 @@
-"""The Batch tasks. Each experiment's task borrows a keeper, relays its progress up, and passes its flag down."""
+"""The Batch tasks. An experiment's task takes an idle keeper, relays its progress up, and passes its flag down."""
 
 import contextlib
+import logging
 import os
 import pickle
 import resource
+import threading
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 
-from pipeline.campaign.board import Address, Board
+from pipeline.campaign.board import Address, Board, OutputStore
 from pipeline.campaign.outbox import Outbox
+from pipeline.experiment.messages import Arrays, Cleared, Exited, Lost, Start, Stop
 from pipeline.experiment.pool import Pool, Recipe
 from pipeline.experiment.segments import remove_dead_mpi_segments
 from pipeline.experiment.tree import kill_marked, name_process
-from pipeline.experiment.wire import Channel, Kind
-from pipeline.runtime import workarounds
+from pipeline.runtime.commands import solver_environment
 from pipeline.runtime.machine import survey
 from pipeline.runtime.nodes import detected_gpus
+from pipeline.runtime.patches.waiting import attach_dict
 
-# Smaller bulk output travels with the outcome, which saves five exchanges with a DDict.
-MAX_ENCLOSED_BYTES = 64 << 10
+logger = logging.getLogger(__name__)
 
 
 class _Node:
     """What the tasks on one node share."""
 
     def __init__(self, address: Address, index: int) -> None:
-        self.board = Board(address)
+        self.board = Board(attach_dict(address.messages), address)
+        self.store = OutputStore(attach_dict(address.store))
         self.outbox = Outbox(self.board, index)
-        self.pool = Pool(workarounds.solver_environment(os.environ))
-        self.live: dict[str, Channel] = {}
-        self._flags: dict[str, bytes] = {}
+        self.pool = Pool(solver_environment(os.environ))
+        self._lock = threading.Lock()  # Also keeps a late `Stop` out of the middle of the keeper's next order.
+        self._keepers: dict[str, Connection] = {}
+        self._flagged: set[str] = set()
 
-    def heed(self, key: str) -> None:
-        """Take note of a flag that has changed. Its run may not have started yet."""
-        if request := self.board.flag(key):
-            self._flags[key] = request
-            self.obey(key)
-        else:
-            self._flags.pop(key, None)
+    def note_flag(self, key: str, is_raised: bool) -> None:
+        """The run may not have started yet, or may have ended."""
+        with self._lock:
+            if is_raised:
+                self._flagged.add(key)
+                self._pass_on_flag(key)
+            else:
+                self._flagged.discard(key)
 
-    def obey(self, key: str) -> None:
-        if (keeper := self.live.get(key)) and (request := self._flags.get(key)):
-            with contextlib.suppress(OSError):
-                keeper.send({Kind.STOP: request})
+    @contextlib.contextmanager
+    def obeying_flag(self, key: str, keeper: Connection) -> Iterator[None]:
+        with self._lock:
+            self._keepers[key] = keeper
+            self._pass_on_flag(key)
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._keepers[key]
+
+    def _pass_on_flag(self, key: str) -> None:
+        if key in self._flagged and key in self._keepers:
+            with contextlib.suppress(OSError):  # The keeper has died, which its task is about to find.
+                self._keepers[key].send(Stop(key))
 
 
 _node: _Node
@@ -51,14 +69,18 @@ def serve_node(address: Address, index: int, limits: tuple[int | None, int | Non
     """The first task on each node. It reports what the node has, and then passes on flags for as long as it lives."""
     global _node
     name_process("batch-worker")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     _node = _Node(address, index)
     _node.board.hand_over(pickle.dumps((index, survey(*limits, detected_gpus()))))
     if recipe:
-        with contextlib.suppress(EOFError, OSError), _node.pool.keeper(recipe):
-            pass  # The solver is imported while the planner thinks.
+        try:
+            with _node.pool.keeper(recipe):
+                pass  # The solver is imported while the planner thinks.
+        except (EOFError, OSError) as error:
+            logger.warning("the first keeper did not start, so the first run will start another: %r", error)
     while True:
-        _node.heed(_node.board.next_flagged(index))
+        _node.note_flag(*_node.board.next_flag(index))
 
 
 def post_progress(interval_s: float) -> None:
@@ -66,35 +88,47 @@ def post_progress(interval_s: float) -> None:
     _node.outbox.keep_posting(interval_s)
 
 
-def run_experiment(key: str, recipe: Recipe, order: bytes, staged_path: Path) -> None:
-    """Run one experiment. Its last message has an OUTCOME or a LOST, and is sent once its slot is free."""
+def run_experiment(key: str, recipe: Recipe, order: bytes, output_path: Path) -> None:
+    """Run one experiment. Its last message, `Exited` or `Lost`, is sent once its keeper is free again."""
+    last: Exited | Lost
     try:
         with _node.pool.keeper(recipe) as keeper:
-            keeper.send({Kind.ORDER: order})
-            _node.live[key] = keeper
-            _node.obey(key)
-            while Kind.OUTCOME not in (message := keeper.receive()):
-                _node.outbox.progress(key, message)
-        if len(message.get(Kind.OUTPUT, b"")) > MAX_ENCLOSED_BYTES:
-            if _node.board.put_output(key, output := message.pop(Kind.OUTPUT)):
-                message[Kind.STORED] = b"%d" % len(output)
-            else:
-                _write_instead(staged_path, output)
+            keeper.send(Start(order))
+            with _node.obeying_flag(key, keeper):
+                last, npz = _relay(key, keeper)
+        if npz:
+            last = last._replace(held_bytes=_store(key, npz, output_path))
     except (EOFError, OSError) as error:
-        message = {Kind.LOST: (str(error) or "the process that watched it ended").encode()}
-    _node.live.pop(key, None)
-    _node.outbox.at_once(key, message)
+        last = Lost(str(error) or "the process that watched it ended")
+    _node.outbox.send_now(key, last)
 
 
-def sweep_node(key: str, mark: str) -> None:
+def _relay(key: str, keeper: Connection) -> tuple[Exited, bytes]:
+    """Pass on the run's progress until it has ended. Returns its last message, and any bulk output."""
+    npz = b""
+    while True:
+        message = keeper.recv()
+        if isinstance(message, Exited):
+            return message, npz
+        if isinstance(message, Arrays):
+            npz = message.npz
+        else:
+            _node.outbox.add(key, message)
+
+
+def _store(key: str, npz: bytes, path: Path) -> int:
+    """Put bulk output in the DDict or, if that has no room, in its file. Returns the size of what the DDict holds."""
+    if _node.store.put(key, npz):
+        return len(npz)
+    from pipeline.records.files import write_atomically  # Rarely needed, and it brings pydantic.
+
+    write_atomically(path, npz)
+    return 0
+
+
+def clear_node(key: str, mark: str) -> None:
     """Kill what is left here of a run that a launcher started, and say when that is done."""
     if not kill_marked(mark):
         raise RuntimeError(f"a process of {key} survives SIGKILL")
     remove_dead_mpi_segments()
-    _node.outbox.at_once(key, {Kind.SWEPT: b""})
-
-
-def _write_instead(path: Path, output: bytes) -> None:
-    from pipeline.records.files import write_atomically  # Rarely needed, and it brings pydantic.
-
-    write_atomically(path, output)
+    _node.outbox.send_now(key, Cleared())

@@ -8,7 +8,7 @@ from pipeline.cli import common
 from pipeline.errors import InputError
 from pipeline.experiment.lines import Lines
 from pipeline.experiment.observer import Observer
-from pipeline.experiment.order import Outcome
+from pipeline.experiment.outcome import Outcome
 from pipeline.records.experiment import Report
 from pipeline.records.steps import StepCounter
 from pipeline.records.supervision import describe_idle

@@ -11,6 +11,7 @@ from pipeline.llm.key import read_key
 from pipeline.llm.needs import service_for
 from pipeline.records.job import Shape
 from pipeline.runtime.machine import Machine, numbered, survey
+from pipeline.runtime.patching import require_supported_dragon
 from pipeline.study.load import Study
 
 PLENTY = 1024  # Stands in for a number of cores or GPUs that cannot be known from here.
@@ -49,7 +50,8 @@ def programs(study: Study, shape: Shape) -> dict[str, str]:
 
 
 def require_environment(study: Study, shape: Shape, succeeds: Callable[[str], bool]) -> None:
-    """Refuse a study whose jobs will lack a program or a key. `succeeds` tries a shell command as a job would."""
+    """Refuse a study whose jobs will lack Dragon, a program or a key. `succeeds` tries a command as a job would."""
+    require_supported_dragon()
     for name in {point.spec.llm.api_key_env for point in study.points if point.spec.uses_llm} - {None}:
         if not succeeds(f'test -n "${name}"'):
             raise InputError(f"llm.api_key_env: {name} will not be set in the job. Under PBS, use llm.api_key_file.")

@@ -12,10 +12,16 @@ from pipeline.experiment.pool import THREAD_VARIABLES
 from pipeline.experiment.tree import describe_exit
 from pipeline.records.job import Cause, Ending, Job
 from pipeline.runtime.allocation import launch_options
+from pipeline.runtime.commands import script_command
 from pipeline.runtime.guard import run_guarded
+from pipeline.runtime.patching import require_supported_dragon
 
 # How long Dragon gets to end by itself once the head has ended or was asked to. It does not heed signals.
 PATIENCE_S = 15
+# PBS follows its SIGTERM with SIGKILL after 10 s, and we must have cleaned up by then.
+PATIENCE_AFTER_SIGNAL_S = 5
+# A job starts to end this share of its walltime early, within the bounds, and at most a third early.
+MARGIN_SHARE, MIN_MARGIN_S, MAX_MARGIN_S = 0.05, 20, 120
 START_TIMEOUT_S = 900
 
 
@@ -37,25 +43,19 @@ def run_job(job: Job, signals: list[int], tick: Callable[[], None] = lambda: Non
 
 def margin_s(walltime_s: float) -> float:
     """How long before its walltime a job starts to save and end."""
-    return min(max(walltime_s / 20, 20), 120, walltime_s / 3)
+    return min(max(MARGIN_SHARE * walltime_s, MIN_MARGIN_S), MAX_MARGIN_S, walltime_s / 3)
 
 
 def _run_dragon(job: Job, signals: list[int], tick: Callable[[], None], elapsed_s: float) -> int:
+    require_supported_dragon()  # The site's set-up may have loaded another one than the login node has.
     environment = {
         **os.environ,
         **dict.fromkeys(THREAD_VARIABLES, "1"),
         # Dragon finds its own programs by name, and the environment may not be activated.
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")]),
     }
-    launcher = [sys.executable, "-Pc", "from pipeline.runtime.workarounds import script_main; script_main('dragon')"]
-    command = [
-        *launcher,
-        *launch_options(job, environment),
-        sys.executable,
-        "-Pm",
-        "pipeline.campaign.head",
-        str(job.path),
-    ]
+    head = [sys.executable, "-Pm", "pipeline.campaign.head", str(job.path)]
+    command = script_command("dragon", *launch_options(job, environment), *head)
     started, walltime_s = time.monotonic(), job.ticket.shape.walltime_s
     save_at = started - elapsed_s + walltime_s - margin_s(walltime_s) if walltime_s else math.inf
     kill_at = math.inf
@@ -69,8 +69,7 @@ def _run_dragon(job: Job, signals: list[int], tick: Callable[[], None], elapsed_
         if now > started + START_TIMEOUT_S and not job.ready_mark.exists():
             job.end(Cause.CRASHED, f"Dragon did not start within {START_TIMEOUT_S} s")
         if job.stop_requested() or job.ending():
-            # PBS follows its SIGTERM with SIGKILL after 10 s, and we must have cleaned up by then.
-            kill_at = min(kill_at, now + (PATIENCE_S / 3 if signals else PATIENCE_S))
+            kill_at = min(kill_at, now + (PATIENCE_AFTER_SIGNAL_S if signals else PATIENCE_S))
         return now >= kill_at
 
     with job.log_path.open("ab") as log:

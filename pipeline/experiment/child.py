@@ -13,6 +13,11 @@ from pathlib import Path
 from pipeline.experiment import tree
 from pipeline.experiment.segments import remove_dead_mpi_segments
 
+# How much of a stream is read in one go, so that one that floods cannot hold up the others, or the run's end.
+MAX_CHUNKS_BEFORE = 32
+MAX_CHUNKS_AT_END = 10_000
+GROUP_ENDS_WITHIN_S = 0.05
+
 
 def memory_file() -> int:
     """The descriptor of a nameless file in memory. Conda's Pythons are built without `os.memfd_create`."""
@@ -48,7 +53,7 @@ class Streams:
             except BlockingIOError:
                 return False
             # An error on stderr comes after the steps that were printed before it.
-            _exhaust(earlier, 32)
+            _exhaust(earlier, MAX_CHUNKS_BEFORE)
             consume(chunk)
             return True
 
@@ -57,7 +62,7 @@ class Streams:
         return sink
 
     def drain(self) -> None:
-        _exhaust(self._readers, 10_000)
+        _exhaust(self._readers, MAX_CHUNKS_AT_END)
 
 
 def _exhaust(readers: list[Callable[[], bool]], most: int) -> None:
@@ -123,7 +128,7 @@ class Child:
 
         self.ask_to_end()
         # Most trees end with their group. Listing the others costs more than that takes.
-        if gone_within(min(0.05, grace_s)):
+        if gone_within(min(GROUP_ENDS_WITHIN_S, grace_s)):
             return
         for process in tree.descendants():
             with contextlib.suppress(OSError):

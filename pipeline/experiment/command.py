@@ -1,10 +1,11 @@
 """An unmodified program: its folder, its command line, and the log file that it writes."""
 
+import contextlib
 import os
 import shlex
 import shutil
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -79,6 +80,27 @@ def _become(words: list[str], order: Order) -> NoReturn:
     except OSError as error:
         os.write(2, f"cannot start {words[0]}: {error.strerror}\n".encode())
         os._exit(127)
+
+
+def copy_path(log: Path) -> Path:
+    """Where a log's text is kept while a terminal has its name."""
+    return log.with_name(f"{log.name}.copy")
+
+
+@contextlib.contextmanager
+def terminal_in_place_of(log: Path, terminal_fd: int) -> Iterator[None]:
+    """Make the log's name a link to a terminal, so that the program flushes each line. Its copy gets the name back."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    if log.exists():
+        log.rename(copy_path(log))
+    log.symlink_to(os.ttyname(terminal_fd))
+    try:
+        yield
+    finally:
+        if log.is_symlink():
+            log.unlink()
+            if copy_path(log).exists():
+                copy_path(log).rename(log)
 
 
 class Tail:

@@ -42,7 +42,7 @@ def preload(reference: str, base: Path) -> None:
         _after_fork.append(lambda: random.setstate(seeded))  # Forking reseeds it.
 
 
-def solve(order: Order, messages_fd: int, output_fd: int) -> None:
+def solve(order: Order, messages_fd: int, arrays_fd: int) -> None:
     """Run the solver. Its reports, and then a dict with its result, go to `messages_fd`."""
 
     def report(step: float, **metrics: float) -> None:
@@ -56,16 +56,16 @@ def solve(order: Order, messages_fd: int, output_fd: int) -> None:
             raise TypeError(f"expected report(step, name=number, ...), got {step!r:.80} and {metrics!r:.200}") from None
         _send(messages_fd, (number if is_time else int(number), values))
 
-    _call(order.spec.experiment.function or "", (dict(order.params), report), order, messages_fd, output_fd)
+    _call(order.spec.experiment.function or "", (dict(order.params), report), order, messages_fd, arrays_fd)
 
 
-def score(order: Order, messages_fd: int, output_fd: int, spool: IO[bytes]) -> None:
+def score(order: Order, messages_fd: int, arrays_fd: int, spool: IO[bytes]) -> None:
     """Run a command's score function on its folder and on the batches of reports in `spool`."""
     trace: list[dict[str, float]] = []
     with contextlib.suppress(EOFError):
         while True:
             trace += ({"step": step, **metrics} for step, metrics in pickle.load(spool))
-    _call(order.spec.experiment.score or "", (order.folder, trace), order, messages_fd, output_fd)
+    _call(order.spec.experiment.score or "", (order.folder, trace), order, messages_fd, arrays_fd)
 
 
 def _send(fd: int, message: Any) -> None:
@@ -75,7 +75,7 @@ def _send(fd: int, message: Any) -> None:
         data = data[os.write(fd, data) :]
 
 
-def _call(reference: str, arguments: tuple[Any, ...], order: Order, messages_fd: int, output_fd: int) -> None:
+def _call(reference: str, arguments: tuple[Any, ...], order: Order, messages_fd: int, arrays_fd: int) -> None:
     faulthandler.enable()
     for restore in _after_fork:
         restore()
@@ -84,7 +84,7 @@ def _call(reference: str, arguments: tuple[Any, ...], order: Order, messages_fd:
     except BaseException as error:
         _send(messages_fd, {"error": describe(error)})
     else:
-        _send(messages_fd, _result(returned, order, output_fd))
+        _send(messages_fd, _result(returned, order, arrays_fd))
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
@@ -103,30 +103,37 @@ def describe(error: BaseException) -> str:
 def messages(buffer: bytearray) -> Iterator[Any]:
     """Take the whole messages out of `buffer`."""
     data, start = bytes(buffer), 0
-    while start + 4 <= len(data) and (end := start + 4 + _LENGTH.unpack_from(data, start)[0]) <= len(data):
-        yield marshal.loads(data[start + 4 : end])
+    while start + _LENGTH.size <= len(data):
+        body = start + _LENGTH.size
+        end = body + _LENGTH.unpack_from(data, start)[0]
+        if end > len(data):
+            break
+        yield marshal.loads(data[body:end])
         start = end
     del buffer[:start]
 
 
-def _result(returned: Any, order: Order, output_fd: int) -> dict[str, Any]:
+def _result(returned: Any, order: Order, arrays_fd: int) -> dict[str, Any]:
     kept = dict(returned) if isinstance(returned, dict) else {"score": returned}
     try:
         score = float(kept.pop("score"))
     except (KeyError, TypeError, ValueError, OverflowError):
         return {"error": f'returned {returned!r:.200}; expected a number, or a dict with a number under "score"'}
-    if kept and math.isfinite(score):
-        arrays = {str(name): _array(value) for name, value in kept.items()}
-        size = sum(array.nbytes for array in arrays.values())
-        if size > MAX_OUTPUT_GIB << 30:
-            limit = f"the limit is {MAX_OUTPUT_GIB} GiB. Write larger results to the run's folder"
-            return {"error": f"returned {size / (1 << 30):,.1f} GiB of arrays; {limit}"}
-        try:
-            with replacing(order.staged_path) if size > MAX_RELAYED_BYTES else io.FileIO(output_fd, "w") as file:
-                _write_npz(file, arrays)
-        except OSError as error:
-            return {"interrupted": f"could not store its output: {error}"}
-    return {"score": score, "has_output": bool(kept)}
+    if not kept or not math.isfinite(score):
+        return {"score": score}
+    arrays = {str(name): _array(value) for name, value in kept.items()}
+    size = sum(array.nbytes for array in arrays.values())
+    if size > MAX_OUTPUT_GIB << 30:
+        limit = f"the limit is {MAX_OUTPUT_GIB} GiB. Write larger results to the run's folder"
+        return {"error": f"returned {size / (1 << 30):,.1f} GiB of arrays; {limit}"}
+    if not order.could_lead_with(score):
+        return {"score": score, "has_output": True}
+    try:
+        with replacing(order.output_path) if size > MAX_RELAYED_BYTES else io.FileIO(arrays_fd, "w") as file:
+            _write_npz(file, arrays)
+    except OSError as error:
+        return {"interrupted": f"could not store its output: {error}"}
+    return {"score": score, "has_output": True, "output_stored": True}
 
 
 def _array(value: Any) -> np.ndarray[Any, Any]:
@@ -138,8 +145,12 @@ def _array(value: Any) -> np.ndarray[Any, Any]:
         if not (array := np.asarray(value)).dtype.hasobject:
             return array
     except (TypeError, ValueError, RuntimeError):
-        pass
-    return np.asarray(json.dumps(value, skipkeys=True, default=lambda item: getattr(item, "tolist", item.__repr__)()))
+        pass  # It is no array, such as a list of rows of different lengths.
+    return np.asarray(json.dumps(value, skipkeys=True, default=_as_json))
+
+
+def _as_json(item: Any) -> Any:
+    return item.tolist() if hasattr(item, "tolist") else repr(item)
 
 
 def _write_npz(file: IO[bytes], arrays: dict[str, np.ndarray[Any, Any]]) -> None:

@@ -1,22 +1,24 @@
 """The keeper: a process that runs experiments one after another, each in a child whose whole tree it can end."""
 
 import contextlib
+import marshal
 import os
 import pickle
 import signal
 from collections.abc import Mapping
+from multiprocessing.connection import Connection
 
 from pipeline.errors import InputError, is_full_disk
 from pipeline.experiment import tree
+from pipeline.experiment.messages import Exited, Ready, Start
 from pipeline.experiment.observer import RuleError
-from pipeline.experiment.order import Order, Outcome
+from pipeline.experiment.order import Order
+from pipeline.experiment.outcome import Exit
 from pipeline.experiment.run import Run
-from pipeline.experiment.wire import Channel, Kind, Message
-from pipeline.records.experiment import Status
 from pipeline.records.files import verify
 
 
-def serve(channel: Channel, sources: Mapping[str, str], preloaded: bool) -> None:
+def serve(connection: Connection, sources: Mapping[str, str], preloaded: bool) -> None:
     """Run orders until the other end goes away or a signal ends us. No run starts from an edited source."""
     tree.name_process("keeper")
     tree.adopt_orphans()
@@ -26,22 +28,23 @@ def serve(channel: Channel, sources: Mapping[str, str], preloaded: bool) -> None
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
-        channel.send({Kind.READY: b""})
+        connection.send(Ready())
         while True:
-            if order := channel.receive().get(Kind.ORDER):
-                channel.send(_attempt(pickle.loads(order), channel, wakeup, sources, preloaded))
+            message = connection.recv()
+            if isinstance(message, Start):  # A `Stop` that arrives here came too late for its run.
+                connection.send(_attempt(pickle.loads(message.order), connection, wakeup, sources, preloaded))
     except (EOFError, ConnectionError, KeyboardInterrupt):
-        pass
+        pass  # The job is ending. If it is not, our task records the run as interrupted.
     finally:
         tree.kill_descendants()
 
 
-def _attempt(order: Order, channel: Channel, wakeup: int, sources: Mapping[str, str], preloaded: bool) -> Message:
+def _attempt(order: Order, connection: Connection, wakeup: int, sources: Mapping[str, str], preloaded: bool) -> Exited:
     try:
         if not (preloaded and order.spec.experiment.function):
             verify(sources, order.base)
         with contextlib.ExitStack() as resources:
-            return Run(order, channel, wakeup, resources).execute()
+            return Run(order, connection, wakeup, resources).execute()
     except (OSError, RuleError, InputError) as error:
         tree.kill_descendants()
-        return {Kind.OUTCOME: pickle.dumps(Outcome(Status.INTERRUPTED, str(error), full_disk=is_full_disk(error)))}
+        return Exited(marshal.dumps([]), pickle.dumps(Exit.interrupted(str(error), is_full_disk(error))))

@@ -15,9 +15,11 @@ from pipeline.experiment import numbers
 from pipeline.records.experiment import Verdict
 from pipeline.rules import Baselines, Watch
 from pipeline.study import usercode
+from pipeline.study.abort import ON_A_METRIC
 from pipeline.study.model import CampaignSpec
 
 RULE_TIMEOUT_S = 60
+MAX_UNREADABLE_KINDS = 9
 # A step that is printed with decimals or in seconds is physical time, also where it is whole.
 _TIME = re.compile(r"\.\d|\ds\b")
 
@@ -30,6 +32,7 @@ class Observer:
     """Passes each report to `sink`, up to and including the one that earns a verdict.
 
     With `audit`, a rule's verdict goes there instead, and the run is read on. `clock` gives the run's age in seconds.
+    With `waits_for_flag`, the verdicts that the supervisor can reach from the reports are left to it.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Observer:
         sink: Callable[[float, dict[str, float]], None],
         audit: Callable[[Verdict], None] | None = None,
         clock: Callable[[], float] = lambda: 0,
+        waits_for_flag: bool = False,
     ) -> None:
         functions = {
             name: functools.partial(_ask, rule.function, base)
@@ -54,6 +58,8 @@ class Observer:
         self.unreadable: Counter[str] = Counter()
         self._sink = sink
         self._audit = audit
+        on_metrics = [name for name, rule in spec.abort.all_rules.items() if rule.kind in ON_A_METRIC]
+        self._left_to_supervisor = {"nonfinite", *on_metrics} if waits_for_flag else set()
         self._patterns = [re.compile(pattern) for pattern in solver.patterns]
         wanted = (*self._patterns, *self.watch.fatal.values(), *filter(None, [self._success]))
         self._screens = [_screen(pattern) for pattern in wanted]
@@ -96,15 +102,18 @@ class Observer:
                     self._read(line)
                     if self._success and self._success.search(line):
                         self._success = None
-                    if self.watch.fatal:
-                        self._rule(self.verdict or self.watch.judge_line(line))
+                    if self.watch.fatal and self.verdict is None:
+                        self._rule(self.watch.judge_line(line))
 
     def _rule(self, verdict: Verdict | None) -> None:
-        if verdict and verdict.rule != "nonfinite" and self._audit:
+        if verdict is None or verdict.rule in self._left_to_supervisor:
+            return
+        if self._audit and verdict.rule != "nonfinite":
             self._audit(verdict)
-            self._audit, verdict = None, None
+            self._audit = None
             self.watch.relent()
-        self.verdict = verdict
+        else:
+            self.verdict = verdict
 
     def listen_for_silence(self) -> None:
         self.verdict = self.verdict or self.watch.judge_silence(self.quiet_s)
@@ -127,7 +136,8 @@ class Observer:
             if match and (found := self._values(match, matches)):
                 values |= found
                 if not self._numbered and found.keys() != {"score"}:
-                    step = self._counts[index] = self._counts[index] + 1
+                    self._counts[index] += 1
+                    step = self._counts[index]
         if "score" in values:
             self.score = values["score"] if self._score_is_watched else values.pop("score")
         if values:
@@ -148,7 +158,8 @@ class Observer:
             if name == "score":
                 self.score = None  # An earlier score must not pass for the last.
             if re.match(r"\s*[+-]?\.?\d", text):
-                self.unreadable[f"{name} = {text[:40]!r}" if len(self.unreadable) < 9 else "others"] += 1
+                has_room = len(self.unreadable) < MAX_UNREADABLE_KINDS
+                self.unreadable[f"{name} = {text[:40]!r}" if has_room else "others"] += 1
         return values
 
 

@@ -1,4 +1,4 @@
-"""Lending keepers to the tasks on one node. This side imports none of the user's code."""
+"""Supplying keepers to the tasks on one node. This side imports none of the user's code."""
 
 import contextlib
 import itertools
@@ -9,10 +9,9 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
-
-from pipeline.experiment.wire import Channel
 
 IMPORT_TIMEOUT_S = 900
 THREAD_VARIABLES = (
@@ -37,47 +36,49 @@ class Recipe(NamedTuple):
 
 
 class Pool:
+    """One node's fork servers, and their keepers that have no run at the moment."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
         self._lock = threading.Lock()
         self._servers: dict[Recipe, tuple[subprocess.Popen[bytes], socket.socket]] = {}
-        self._idle: dict[Recipe, list[Channel]] = defaultdict(list)
+        self._idle: dict[Recipe, list[Connection]] = defaultdict(list)
 
     @contextlib.contextmanager
-    def keeper(self, recipe: Recipe) -> Iterator[Channel]:
+    def keeper(self, recipe: Recipe) -> Iterator[Connection]:
         """An idle keeper. Raises EOFError or OSError if none can be started. After an error it is not reused."""
         with self._lock:
-            channel = self._idle[recipe].pop() if self._idle[recipe] else None
-        channel = channel or self._new_keeper(recipe)
+            connection = self._idle[recipe].pop() if self._idle[recipe] else None
+        connection = connection or self._new_keeper(recipe)
         try:
-            yield channel
+            yield connection
         except BaseException:
-            channel.connection.close()
+            connection.close()
             with self._lock:  # What ended this one may have ended its idle siblings too.
                 for sibling in self._idle.pop(recipe, []):
-                    sibling.connection.close()
+                    sibling.close()
             raise
         with self._lock:
-            self._idle[recipe].append(channel)
+            self._idle[recipe].append(connection)
 
     def close(self) -> None:
         for server, requests in self._servers.values():
             requests.close()
             server.wait(60)
-        for channel in (channel for channels in self._idle.values() for channel in channels):
-            channel.connection.close()
+        for connection in (connection for connections in self._idle.values() for connection in connections):
+            connection.close()
 
-    def _new_keeper(self, recipe: Recipe) -> Channel:
+    def _new_keeper(self, recipe: Recipe) -> Connection:
         ours, theirs = socket.socketpair()
         with self._lock, theirs:
             if recipe not in self._servers or self._servers[recipe][0].poll() is not None:
                 self._servers[recipe] = self._start_server(recipe)
             socket.send_fds(self._servers[recipe][1], [b"."], [theirs.fileno()])
-        channel = Channel(ours)
-        ours.settimeout(IMPORT_TIMEOUT_S)
-        channel.receive()
-        ours.settimeout(None)
-        return channel
+        connection = Connection(ours.detach())
+        if not connection.poll(IMPORT_TIMEOUT_S):
+            raise TimeoutError(f"importing the solver took more than {IMPORT_TIMEOUT_S} s")
+        connection.recv()  # `Ready`.
+        return connection
 
     def _start_server(self, recipe: Recipe) -> tuple[subprocess.Popen[bytes], socket.socket]:
         environment = {name: value for name, value in self._environment.items() if name not in recipe.unset}

@@ -1,21 +1,25 @@
 """The fork server: imports the user's function once, and forks a keeper for each socket that it is sent."""
 
-import contextlib
 import gc
 import io
+import logging
 import os
 import select
 import signal
 import socket
 import sys
-import traceback
 from collections.abc import Mapping
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from pipeline.errors import InputError
 from pipeline.experiment import function, gpus, keeper, tree
-from pipeline.experiment.wire import Channel
+from pipeline.logs import log_to_stderr
 from pipeline.records.files import verify
+
+logger = logging.getLogger("pipeline.experiment.server")  # Its `__name__` is `__main__`.
+
+REAP_INTERVAL_S = 0.25
 
 
 def main(requests: socket.socket, base: Path, sources: Mapping[str, str], reference: str) -> None:
@@ -24,21 +28,24 @@ def main(requests: socket.socket, base: Path, sources: Mapping[str, str], refere
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     environment, folder = dict(os.environ), os.getcwd()
     if reference:
-        with contextlib.suppress(Exception, SystemExit):  # Each run then meets the error, and records it.
+        try:
             function.preload(reference, base)
-    if (obstacle := _obstacle(sources, base)) and reference:
-        print(f"each run imports {reference} for itself, because {obstacle}", flush=True)
+        except (Exception, SystemExit) as error:
+            logger.warning("importing %s failed, so each run will try it again: %r", reference, error)
+    obstacle = _obstacle(sources, base)
+    if obstacle and reference:
+        logger.info("each run imports %s for itself, because %s", reference, obstacle)
         tree.kill_descendants()
         os.chdir(folder)
         os.execve(sys.executable, [*sys.orig_argv[:-1], ""], environment)
     gc.freeze()  # Or each child's first collection would copy every page.
     keepers: set[int] = set()
     while True:
-        if select.select([requests], [], [], 0.25)[0]:
+        if select.select([requests], [], [], REAP_INTERVAL_S)[0]:
             _, fds, _, _ = socket.recv_fds(requests, 1, 1)
             if not fds:
                 break
-            keepers.add(_fork_keeper(requests, socket.socket(fileno=fds[0]), sources, bool(reference)))
+            keepers.add(_fork_keeper(requests, Connection(fds[0]), sources, bool(reference)))
         exits: dict[int, int] = {}
         tree.reap(exits)
         if exits:
@@ -56,22 +63,21 @@ def _obstacle(sources: Mapping[str, str], base: Path) -> str | None:
     return "the import starts a GPU's driver" if gpus.driver_started() else None
 
 
-def _fork_keeper(
-    requests: socket.socket, connection: socket.socket, sources: Mapping[str, str], preloaded: bool
-) -> int:
+def _fork_keeper(requests: socket.socket, connection: Connection, sources: Mapping[str, str], preloaded: bool) -> int:
     with connection:
         if pid := os.fork():
             return pid
         try:
             requests.close()
-            connection.set_inheritable(False)
-            keeper.serve(Channel(connection), sources, preloaded)
+            os.set_inheritable(connection.fileno(), False)
+            keeper.serve(connection, sources, preloaded)
         except BaseException:
-            traceback.print_exc()
+            logger.exception("a keeper has failed")
         finally:
             os._exit(0)
 
 
 if __name__ == "__main__":
+    log_to_stderr()
     _, fd, base, *pairs, reference = sys.argv
     main(socket.socket(fileno=int(fd)), Path(base), dict(zip(pairs[::2], pairs[1::2], strict=True)), reference)

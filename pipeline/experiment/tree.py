@@ -5,7 +5,7 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 import psutil
@@ -70,7 +70,7 @@ def kill_descendants(timeout_s: float = 30) -> bool:
 def kill_marked(mark: str, timeout_s: float = 30) -> bool:
     """Kill every process whose environment has MARK set to `mark`. False if one outlasts the timeout."""
     deadline = time.monotonic() + timeout_s
-    while marked := [process for process in map(_marked_with(mark), psutil.pids()) if process]:
+    while marked := _marked_with(mark):
         if time.monotonic() > deadline:
             return False
         send(marked, signal.SIGKILL)
@@ -78,14 +78,13 @@ def kill_marked(mark: str, timeout_s: float = 30) -> bool:
     return True
 
 
-def _marked_with(mark: str) -> Callable[[int], psutil.Process | None]:
-    def find(pid: int) -> psutil.Process | None:
-        with contextlib.suppress(OSError, psutil.Error):
+def _marked_with(mark: str) -> list[psutil.Process]:
+    marked = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):  # It has ended, or is another user's.
             if f"{MARK}={mark}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes():
-                return psutil.Process(pid)
-        return None
-
-    return find
+                marked.append(psutil.Process(pid))
+    return marked
 
 
 def any_catches(pid: int, number: signal.Signals) -> bool:

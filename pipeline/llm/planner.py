@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pipeline.llm.client import Client, Counsel, Messages
+from pipeline.llm.client import Client, Messages
+from pipeline.llm.questions import Question, RecordedClient
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment
 from pipeline.records.history import History
@@ -13,6 +14,7 @@ from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import Parameter
 
 MAX_ASKED = 12
+MAX_RATIONALE = 300
 SHOWN_RUNS = 15  # Of the best, and as many of the latest.
 
 _TASK = (
@@ -31,33 +33,41 @@ class Plan(BaseModel):
     candidates: list[Any]  # Each is checked by itself, so that one bad candidate does not cost the rest.
 
 
-class Adviser:
+class LlmPlanner:
     def __init__(self, campaign: Campaign, client: Client) -> None:
-        self._counsel = Counsel(campaign, client, "planner")
-        self._failures = 0
-        self._rest = 0
+        self._client = RecordedClient(campaign, client, "planner")
+        self._failures = 0  # In a row.
+        self._turns_to_skip = 0
 
     def __call__(self, history: History, count: int) -> list[tuple[dict[str, Any], str]]:
         """Up to `count` valid, untried points, each with its rationale."""
-        if self._rest:
-            self._rest -= 1
+        if self._turns_to_skip:
+            self._turns_to_skip -= 1
             return []
-        spec, count = history.spec, min(count, MAX_ASKED)
-        plan = self._counsel.pose(
-            f"after {history.planned} runs", _prompt(history, count), Plan, _schema(spec, count)
-        )()
-        # Each failure may have cost a time-out, so a model that keeps failing is asked less and less often.
-        self._failures = 0 if plan else self._failures + 1
-        self._rest = 2 ** (self._failures - 1) - 1 if self._failures else 0
-        tried = {repr(candidate.params) for candidate in history.candidates}
-        accepted = []
-        for item in plan.candidates if plan else []:
-            params = item.get("params") if isinstance(item, dict) else None
-            if isinstance(params, dict) and not spec.problem_with(params):
-                if (key := repr(spec.completed(params))) not in tried:
-                    accepted.append((params, str(item.get("rationale", ""))[:300].encode(errors="replace").decode()))
-                tried.add(key)
-        return accepted[:count]
+        count, subject = min(count, MAX_ASKED), f"after {history.planned} runs"
+        plan = Question(self._client, subject, _prompt(history, count), Plan, _schema(history.spec, count)).ask()
+        if plan is None:
+            # Each failure may have cost a time-out, so a model that keeps failing is asked less and less often.
+            self._turns_to_skip = 2**self._failures - 1
+            self._failures += 1
+            return []
+        self._failures = 0
+        return _usable(plan, history)[:count]
+
+
+def _usable(plan: Plan, history: History) -> list[tuple[dict[str, Any], str]]:
+    spec, tried = history.spec, {repr(candidate.params) for candidate in history.candidates}
+    accepted = []
+    for item in plan.candidates:
+        params = item.get("params") if isinstance(item, dict) else None
+        if not isinstance(params, dict) or spec.problem_with(params):
+            continue
+        key = repr(spec.completed(params))
+        if key not in tried:
+            tried.add(key)
+            rationale = str(item.get("rationale", ""))[:MAX_RATIONALE]
+            accepted.append((params, rationale.encode(errors="replace").decode()))
+    return accepted
 
 
 def _prompt(history: History, count: int) -> Messages:
@@ -67,7 +77,7 @@ def _prompt(history: History, count: int) -> Messages:
     )
     shown = {run.order: run for run in (*scored[:SHOWN_RUNS], *runs[-SHOWN_RUNS:])}
     question = {
-        "parameters": {name: free.domain + " on a log scale" * free.log for name, free in spec.free.items()},
+        "parameters": {name: _domain(free) for name, free in spec.free.items()},
         "runs": [_described(shown[order], spec) for order in sorted(shown)],
         "wanted": count,
     }
@@ -77,6 +87,10 @@ def _prompt(history: History, count: int) -> Messages:
         {"role": "assistant", "content": json.dumps(_EXAMPLE[1])},
         {"role": "user", "content": json.dumps(question)},
     ]
+
+
+def _domain(free: Parameter) -> str:
+    return f"{free.domain} on a log scale" if free.log else free.domain
 
 
 def _described(run: Experiment, spec: CampaignSpec) -> dict[str, Any]:

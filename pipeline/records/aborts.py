@@ -16,6 +16,6 @@ class AbortRequests:
     def remove(self, campaign: str, experiment: str) -> None:
         (self.path / f"{campaign}@{experiment}").unlink(missing_ok=True)
 
-    def standing(self) -> set[tuple[str, str]]:
+    def pending(self) -> set[tuple[str, str]]:
         """The campaign and the experiment of each."""
         return {path.name.partition("@")[::2] for path in self.path.glob("*@*")}

@@ -10,7 +10,7 @@ from pipeline.records.experiment import Status
 from pipeline.records.files import Record
 from pipeline.records.history import CampaignStatus, History
 from pipeline.records.journal import Entry, Reader, Writer
-from pipeline.records.outputs import Outputs
+from pipeline.records.outputs import ArraySummary, Outputs
 from pipeline.records.trace import Trace
 from pipeline.study.base import Value
 from pipeline.study.model import CampaignSpec
@@ -53,6 +53,7 @@ class Result(Record):
     core_seconds: float
     limits: dict[str, float | None]
     llm: dict[str, dict[str, int]] | None = None  # By role, how the model's answers fared. Added when gathering.
+    output: dict[str, ArraySummary] | None = None  # The champion's arrays, by name. Added when gathering.
 
     @classmethod
     def of(cls, history: History) -> "Result":
@@ -146,7 +147,13 @@ class Campaign:
 
     def unfinished(self) -> bool:
         """Whether there is work left that nobody has given up on."""
-        return self.stored_result() is None and not self.settle(self.history(), partly=False)
+        if self.stored_result():
+            return False
+        history = self.history()
+        if history.conclusion()[0] is CampaignStatus.INCOMPLETE:
+            return True
+        self.settle(history)  # Its job ended between the last run and the analyzer.
+        return False
 
     def reopen(self) -> None:
         """Forget why the campaign was given up on, and a result that its journal no longer bears out."""
@@ -165,18 +172,16 @@ class Campaign:
     def give_up(self, status: CampaignStatus, reason: str) -> None:
         """Record why an unfinished campaign goes no further for now."""
         history = self.history()
-        self.outputs.crown(history.champion)
+        self.outputs.link_champion(history.champion)
         result = Result.of(history)
         if result.status is CampaignStatus.INCOMPLETE:
             result.status, result.reason = status, reason
         result.save(self.result_path)
 
-    def settle(self, history: History, *, partly: bool = True) -> bool:
+    def settle(self, history: History) -> bool:
         """Keep the champion's bulk output and free the rest. If the campaign is over, save its result and say so."""
         over = history.conclusion()[0] is not CampaignStatus.INCOMPLETE
-        if not (over or partly):
-            return False
-        self.outputs.crown(history.champion)
+        self.outputs.link_champion(history.champion)
         self.outputs.keep_only(history.champion, history.pending)
         if over:
             Result.of(history).save(self.result_path)

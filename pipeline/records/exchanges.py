@@ -35,9 +35,11 @@ def tally(exchanges: Iterable[Exchange], history: History) -> dict[str, dict[str
         count.update(["asked", exchange.fate])
         if exchange.role == "judge":
             run = runs.get(exchange.subject)
-            known = bool(exchange.verdict and run and not (run.verdict and run.verdict.rule in OUTSIDE_RULES))
-            count["compared"] += known
-            count["matched"] += bool(known and run and (run.status is Status.DONE) == (exchange.verdict == "continue"))
+            count.update(compared=0, matched=0)
+            if exchange.verdict and run and not (run.verdict and run.verdict.rule in OUTSIDE_RULES):
+                count["compared"] += 1
+                if (run.status is Status.DONE) == (exchange.verdict == "continue"):
+                    count["matched"] += 1
     if "planner" in counts:
         proposers = Counter(candidate.proposer for candidate in history.candidates)
         counts["planner"].update(proposed=proposers["llm"], replaced=proposers["bayes"])

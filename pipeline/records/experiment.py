@@ -86,3 +86,6 @@ class Experiment(Candidate):
     started: float = 0.0
     seconds: float = 0.0
     core_seconds: float = 0.0
+
+    def as_candidate(self) -> Candidate:
+        return Candidate(**{name: getattr(self, name) for name in Candidate.model_fields})

@@ -36,6 +36,10 @@ class Folder:
         self.aborts = AbortRequests(self.path / "aborts")
         self.driver = Lease(self.path / "driver")
 
+    def __reduce__(self) -> tuple[type["Folder"], tuple[Path]]:
+        """Another process reads the manifest for itself."""
+        return Folder, (self.path,)
+
     @cached_property
     def manifest(self) -> Manifest:
         manifest = Manifest.read(self.manifest_path)

@@ -2,12 +2,12 @@
 
 import copy
 import math
-from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
 from pipeline.records.experiment import Candidate, Experiment, Idle, Status
 from pipeline.records.journal import Entry
+from pipeline.records.standing import Standing, beats
 from pipeline.records.supervision import Finding, findings
 from pipeline.study.model import NEVER_REPEAT, CampaignSpec
 
@@ -22,80 +22,8 @@ class CampaignStatus(StrEnum):
     INCOMPLETE = "incomplete"
 
 
-class Standing:
-    """The journal's entries, folded into memory that does not grow. The order in which runs ended does not matter."""
-
-    def __init__(self, spec: CampaignSpec, entries: Iterable[Entry] = ()) -> None:
-        self.spec = spec
-        self.planned = 0
-        self.rounds_begun = 0
-        self.round_size = 0  # That of the first round.
-        self.pending: dict[str, Candidate] = {}
-        self.champion: Experiment | None = None
-        self.counts: Counter[Status] = Counter()
-        self.core_seconds = 0.0
-        self._last_size = 0
-        self.update(entries)
-
-    def update(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            if entry.planned:
-                self.plan(entry.planned)
-            if entry.ended:
-                self.add(entry.ended)
-            if entry.control:
-                self._pay_for(entry.control)
-            for candidate in entry.retried or ():
-                self._retry(candidate)
-
-    def _pay_for(self, run: Experiment) -> None:
-        self.core_seconds += run.core_seconds
-
-    def _retry(self, candidate: Candidate) -> None:
-        """Take back a failure. The time that it took stays spent."""
-        if candidate.id not in self.pending:
-            self.pending[candidate.id] = candidate
-            self.counts[Status.FAILED] -= 1
-
-    def plan(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Take in candidates, which come in order of id, and return those that were new."""
-        new = []
-        for candidate in candidates:
-            if candidate.order in ((self.rounds_begun, 0), (self.rounds_begun - 1, self._last_size)):
-                self.rounds_begun, self._last_size = candidate.round + 1, candidate.index + 1
-                self.round_size += not candidate.round
-                self.pending[candidate.id] = candidate
-                new.append(candidate)
-        self.planned += len(new)
-        return new
-
-    def add(self, run: Experiment) -> bool:
-        """Take in a run that ended, and say if it counts. Its first final outcome stands; interrupted, it waits."""
-        if run.status is Status.INTERRUPTED or self.pending.pop(run.id, None) is None:
-            return False
-        self.counts[run.status] += 1
-        self._pay_for(run)
-        if self.beats(run, self.champion):
-            self.champion = run
-        return True
-
-    def beats(self, run: Experiment, other: Experiment | None) -> bool:
-        """Whether `run` would take the lead from `other`. Ties go to the earlier id."""
-        if run.status is not Status.DONE or run.score is None:
-            return False
-        if other is None or other.score is None:
-            return True
-        sign = self.spec.experiment.sign
-        return (sign * run.score, other.order) > (sign * other.score, run.order)
-
-    def round_ended(self, number: int) -> bool:
-        """Whether that round is fully planned, and none of its runs is pending."""
-        whole = number + 1 < self.rounds_begun or self._last_size == self.round_size
-        return whole and not any(candidate.round == number for candidate in self.pending.values())
-
-
 class History(Standing):
-    """A campaign's standing, with every candidate and outcome."""
+    """A campaign's standing, which also keeps every candidate and outcome."""
 
     def __init__(self, spec: CampaignSpec, entries: Iterable[Entry] = ()) -> None:
         self.rounds: list[list[Candidate]] = []
@@ -109,8 +37,9 @@ class History(Standing):
         super().__init__(spec, entries)
 
     def plan(self, candidates: list[Candidate]) -> list[Candidate]:
-        for candidate in (new := super().plan(candidates)):
-            if not candidate.index:
+        new = super().plan(candidates)
+        for candidate in new:
+            if candidate.index == 0:
                 self.rounds.append([])
             self.rounds[-1].append(candidate)
         self.candidates += new
@@ -141,7 +70,7 @@ class History(Standing):
                 for name, reason in run.idle_rules.items()
                 if name in before
             }
-        if self.beats(run, self._round_bests.get(run.round)):
+        if beats(run, self._round_bests.get(run.round), self.spec):
             self._round_bests[run.round] = run
         return True
 
@@ -170,20 +99,24 @@ class History(Standing):
         """The champion's score after each round."""
         best, scores = None, []
         for number in range(len(self.rounds)):
-            if (run := self._round_bests.get(number)) and self.beats(run, best):
+            if (run := self._round_bests.get(number)) and beats(run, best, self.spec):
                 best = run
             scores.append(best.score if best else None)
         return scores
 
     def conclusion(self) -> tuple[CampaignStatus, str]:
         """Whether the campaign is over, and why."""
-        return (not self.pending and self.reason_to_stop()) or (CampaignStatus.INCOMPLETE, "")
+        reason = None if self.pending else self.reason_to_stop()
+        return reason or (CampaignStatus.INCOMPLETE, "")
 
     def reason_to_stop(self) -> tuple[CampaignStatus, str] | None:
         """Why nothing more is to be planned."""
-        if self.rounds and (reason := self._fault()):
-            return CampaignStatus.FAILED, reason
-        if not (self.rounds and (reason := self._goal_met())):
+        if not self.rounds:
+            return None
+        if fault := self._fault():
+            return CampaignStatus.FAILED, fault
+        reason = self._goal_met()
+        if reason is None:
             return None
         if self.counts[Status.FAILED] == self.planned:
             first = self.experiments[0]
@@ -213,7 +146,7 @@ class History(Standing):
         if search.target is not None and best is not None and sign * best >= sign * search.target:
             return f"reached the target {search.target:g}"
         if self.planned >= search.rounds * self.round_size:
-            return f"ran {len(self.rounds)} round{'s' * (len(self.rounds) > 1)}"
+            return "ran 1 round" if len(self.rounds) == 1 else f"ran {len(self.rounds)} rounds"
         if search.core_hours is not None and self.core_seconds >= 3600 * search.core_hours:
             return f"spent its budget of {search.core_hours:g} core-hours"
         if self._exhausted():

@@ -133,8 +133,10 @@ class Job:
 
     def end(self, cause: Cause, message: str = "") -> Ending:
         """Record how the job ended. The first word on that stands."""
-        if (ending := self.ending()) is None:
-            (ending := Ending(cause=cause, message=message)).save(self.path / "ending.json")
+        ending = self.ending()
+        if ending is None:
+            ending = Ending(cause=cause, message=message)
+            ending.save(self.path / "ending.json")
         return ending
 
     def close(self) -> None:

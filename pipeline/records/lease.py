@@ -1,6 +1,7 @@
 """Who is at work on a folder. Shared filesystems cannot be trusted with `flock`, so holders leave a heartbeat."""
 
 import contextlib
+import logging
 import os
 import socket
 import threading
@@ -14,6 +15,8 @@ import psutil
 from pipeline.errors import InputError
 from pipeline.records.files import Record
 
+logger = logging.getLogger(__name__)
+
 HEARTBEAT_S = 5
 EXPIRY_S = 90
 
@@ -25,6 +28,14 @@ def _pid_space() -> str:
 
 def _birth(pid: int) -> float:
     return round(psutil.Process(pid).create_time() - psutil.boot_time(), 1)
+
+
+def _stamp(claim: Path, times: tuple[int, int] | None) -> None:
+    """Set a claim's heartbeat: to now for None, and to zero to give it up."""
+    try:
+        os.utime(claim, times)
+    except OSError as error:
+        logger.warning("cannot update the lease: %s", error)
 
 
 class Holder(Record):
@@ -72,8 +83,7 @@ class Lease:
 
         def beat() -> None:
             while not released.wait(HEARTBEAT_S):
-                with contextlib.suppress(OSError):
-                    os.utime(claim)
+                _stamp(claim, None)
 
         heart = threading.Thread(target=beat, daemon=True)
         heart.start()
@@ -82,8 +92,7 @@ class Lease:
         finally:
             released.set()
             heart.join()
-            with contextlib.suppress(OSError):
-                os.utime(claim, (0, 0))
+            _stamp(claim, (0, 0))
 
     def _newest(self) -> int:
         return max((int(path.stem) for path in self._path.glob("[0-9]*.json")), default=0)
@@ -91,9 +100,13 @@ class Lease:
     def _live(self, number: int) -> Holder | None:
         path = self._path / f"{number}.json"
         holder = Holder.read(path)
-        if holder is None or not (heartbeat := path.stat().st_mtime):
+        if holder is None:
             return None
-        return holder if (holder.running() if holder.local else time.time() - heartbeat < EXPIRY_S) else None
+        heartbeat = path.stat().st_mtime
+        if heartbeat == 0:
+            return None
+        is_alive = holder.running() if holder.local else time.time() - heartbeat < EXPIRY_S
+        return holder if is_alive else None
 
     def _claim(self, refusal: str) -> Path:
         draft = self._path / f".{uuid.uuid4().hex}"
@@ -103,8 +116,9 @@ class Lease:
                 newest = self._newest()
                 if holder := self._live(newest):
                     raise InputError(f"{refusal} ({holder})")
-                with contextlib.suppress(FileExistsError):
-                    os.link(draft, claim := self._path / f"{newest + 1}.json")
+                claim = self._path / f"{newest + 1}.json"
+                with contextlib.suppress(FileExistsError):  # Another process was quicker, so look again.
+                    os.link(draft, claim)
                     return claim
         finally:
             draft.unlink()

@@ -90,7 +90,8 @@ class Place:
             self.index += 1
             usual = FIRST_STUCK_AFTER if math.isnan(self.previous_step) else STUCK_AFTER_TIMES * (self._last_index + 1)
             self.is_stuck = self.index >= usual
-            self.count += self.is_stuck
+            if self.is_stuck:
+                self.count += 1
             return False
         self.count += 1
         if self.index:

@@ -39,7 +39,9 @@ def findings(spec: CampaignSpec, runs: Sequence[Experiment], idle: dict[str, Idl
     done = [run for run in runs if run.status is Status.DONE]
     rules = spec.abort.all_rules
     ends = [run.last_step or 0 for run in done]
-    for name, reason in idle.items() if done else ():
+    if not done:
+        idle = {}  # Only a finished run shows how long a run can be.
+    for name, reason in idle.items():
         # `stall` is in the solver's own steps, which may be times, and `patience` counts them.
         lengths = ends if rules[name].stall else [run.steps for run in done]
         fixed_length = len(done) > 1 and max(lengths) - min(lengths) <= SAME_LENGTH * abs(max(lengths))

@@ -10,8 +10,8 @@ from rich.live import Live
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
-from pipeline.records.history import Standing
 from pipeline.records.job import Job, LiveRun
+from pipeline.records.standing import Standing
 from pipeline.report.terminal import console, number, say, table
 
 MAX_ROWS = 16

@@ -9,6 +9,8 @@ from pipeline.records.job import Job, Shape
 
 # Dragon starts one backend per node, and its srun would inherit a layout meant for the solver.
 _TASK_LAYOUT = ("NTASKS", "NPROCS", "TASKS_PER_NODE", "NTASKS_PER_", "CPUS_PER_TASK", "GPUS_PER_TASK", "TRES_PER_TASK")
+_FIRST_PORTS = range(10_000, 16_000)
+_PORT_SPACING = 7000
 
 
 def current_shape() -> Shape:
@@ -42,9 +44,9 @@ def launch_options(job: Job, environment: dict[str, str]) -> list[str]:
         (nodefile := job.path / "nodes").write_text("".join(f"{host}\n" for host in _pbs_hosts()))
         environment["PBS_NODEFILE"] = str(nodefile)  # Dragon counts its lines, and `mpiprocs` repeats them.
     # Another job may share these machines. Dragon searches upwards from two of the ports, so they lie apart.
-    port = 10_000 + secrets.randbelow(6000)
+    port = secrets.choice(_FIRST_PORTS)
     environment["DRAGON_TRANSPORT_TCP_PORT"] = str(port)
-    ports = [f"--port={port}", f"--overlay-port={port + 7000}", f"--frontend-port={port + 14_000}"]
+    ports = [f"--port={port}", f"--overlay-port={port + _PORT_SPACING}", f"--frontend-port={port + 2 * _PORT_SPACING}"]
     manager = "slurm" if shape.scheduler == "slurm" else "pbs+pals"
     return [f"--wlm={manager}", "-N", str(shape.nodes), *ports, *shape.dragon_options]
 

@@ -17,17 +17,21 @@ from typing import Any
 from pipeline.errors import InputError
 from pipeline.experiment import tree
 from pipeline.experiment.segments import SHARED_MEMORY
+from pipeline.logs import log_to_stderr
 from pipeline.runtime.leftovers import cleaning_up
 
 # Dragon uses little of its pools, but makes none that is larger than the free space. All but one have 1 GiB at most.
 MIN_SHARED_MEMORY_MB = 1536
 DEFAULT_POOL_MB = 4096
+POLL_S = 0.2
 
 
 @contextlib.contextmanager
 def signals_noted(signals: list[int]) -> Iterator[None]:
     """Collect the signals that ask us to end, instead of dying of them. One that `nohup` ignores stays ignored."""
-    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         numbers = []  # Only the main thread gets signals.
     before = {number: signal.signal(number, lambda number, _: signals.append(number)) for number in numbers}
@@ -40,7 +44,8 @@ def signals_noted(signals: list[int]) -> Iterator[None]:
 
 def _pool_size() -> dict[str, str]:
     """The setting with which Dragon fits into this node's shared memory. Raises InputError if there is none."""
-    if (free_mb := shutil.disk_usage(SHARED_MEMORY).free >> 20) < MIN_SHARED_MEMORY_MB:
+    free_mb = shutil.disk_usage(SHARED_MEMORY).free >> 20
+    if free_mb < MIN_SHARED_MEMORY_MB:
         need = f"Dragon needs {MIN_SHARED_MEMORY_MB} MB. In Docker, run with --shm-size=2g"
         raise InputError(f"{SHARED_MEMORY} has {free_mb} MB free, and {need}")
     return {"DRAGON_DEFAULT_SEG_SZ": str(1 << 30)} if free_mb < DEFAULT_POOL_MB + MIN_SHARED_MEMORY_MB else {}
@@ -62,7 +67,7 @@ def run_guarded(
             while not give_up():
                 beat()
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    return child.wait(0.2)
+                    return child.wait(POLL_S)
             return -signal.SIGKILL
         finally:
             tree.send(tree.descendants(), signal.SIGSTOP)  # So that none reacts to another's death.
@@ -70,6 +75,7 @@ def run_guarded(
 
 
 if __name__ == "__main__":
+    log_to_stderr()
     signals: list[int] = []
     with signals_noted(signals):
         tree.signal_on_parent_death(signal.SIGTERM)

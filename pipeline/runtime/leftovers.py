@@ -5,6 +5,7 @@ the sweep's next guard or driver on that node does its work.
 """
 
 import contextlib
+import logging
 import math
 import os
 import re
@@ -16,6 +17,8 @@ from pathlib import Path
 from pipeline.experiment.segments import SHARED_MEMORY, remove_dead_mpi_segments, remove_unused
 from pipeline.records.files import Record
 from pipeline.records.lease import Holder
+
+logger = logging.getLogger(__name__)
 
 # The data and the manifest of the runtime's pools, and of a DDict's.
 _DRAGONS = re.compile(r"DD(.+(def|inf|log_)\d*|D[\w-]{10}_\d+)[DM]\d*")
@@ -42,13 +45,17 @@ def cleaning_up(out: Path) -> Iterator[Callable[[], None]]:
     """For as long as Dragon runs here for the sweep in `out`. Gives a function to call often."""
     reclaim(out)
     path, last = out / "guards" / f"{uuid.uuid4().hex}.json", 0.0
-    (note := _Note(guard=Holder.this_process(), before=_segments())).save(path)
+    note = _Note(guard=Holder.this_process(), before=_segments())
+    note.save(path)
 
     def beat() -> None:
         nonlocal last
         if time.time() > last + HEARTBEAT_S:
-            with contextlib.suppress(OSError):
-                os.utime(path, (last := time.time(), last))  # By this node's clock, as the segments' times are.
+            last = time.time()  # By this node's clock, as the segments' times are.
+            try:
+                os.utime(path, (last, last))
+            except OSError as error:
+                logger.warning("cannot leave a heartbeat: %s", error)
 
     try:
         yield beat

@@ -37,13 +37,15 @@ def survey(cores: int | None = None, gpus: int | None = None, detected: Sequence
     else:
         names = tuple(map(str, detected)) or numbered(gpus or 0)
     usable = usable_cores()
-    return Machine(socket.gethostname(), min(usable, cores or usable), names[:gpus], mask or [*own, *GPU_MASKS][0])
+    if not mask:
+        mask = own[0] if own else GPU_MASKS[0]
+    return Machine(socket.gethostname(), min(usable, cores or usable), names[:gpus], mask)
 
 
 def usable_cores() -> int:
     """The cores in our affinity mask, or fewer under a container's CPU quota."""
     cores = len(os.sched_getaffinity(0))
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError):  # There is no such file, or its quota is "max".
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores

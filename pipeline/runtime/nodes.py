@@ -14,6 +14,7 @@ from dragon.native.queue import Queue
 BOARD_BYTES = 256 << 20
 BOARD_BYTES_PER_NODE = 1 << 20
 OUTPUT_BYTES_PER_NODE = 1 << 30
+QUEUE_LENGTH = 256
 
 
 def hosts() -> list[str]:
@@ -35,7 +36,7 @@ def on(host: str | None) -> Any:
 
 
 def new_queue(host: str | None, block_size: int = 512) -> Any:
-    return Queue(maxsize=256, block_size=block_size, policy=on(host))
+    return Queue(maxsize=QUEUE_LENGTH, block_size=block_size, policy=on(host))
 
 
 def new_board_dict() -> Any:
@@ -51,5 +52,7 @@ def processes() -> list[int]:
 def any_exit_code(among: list[int]) -> int | None:
     """The exit code of one of those processes, if any has ended."""
     ended = process.multi_join(among, timeout=0)[0] if among else None
+    codes: list[int] = [code for _, code in ended or []]
     # When one process of a group dies, Dragon interrupts the others. Theirs is not the cause.
-    return min((code for _, code in ended or []), key=lambda code: code == -signal.SIGINT, default=None)
+    causes = [code for code in codes if code != -signal.SIGINT] or codes
+    return causes[0] if causes else None

@@ -1,13 +1,12 @@
 """Bringing up the job's Dragon Inference service, which by itself would hang if its model did not load."""
 
 import asyncio
-import contextlib
 from typing import Any
 
 from pipeline.errors import InputError
 from pipeline.llm.client import ServerError
-from pipeline.runtime.inference import InferenceClient, start_service
 from pipeline.runtime.nodes import any_exit_code, hosts, on, processes
+from pipeline.runtime.patches.inference import InferenceClient, start_service
 from pipeline.study.llm import DEFAULT_MODEL, Llm
 
 
@@ -21,8 +20,11 @@ async def serve_model(llm: Llm, requests: Any) -> None:
     while not probe.done() and any_exit_code([puid for puid in processes() if puid not in others]) is None:
         await asyncio.wait([probe], timeout=0.5)
     if probe.done():
-        with contextlib.suppress(TimeoutError, ServerError):
+        try:
             probe.result()
             return
-        problem = str(probe.exception()) or f"no answer within llm.start_timeout_s = {llm.start_timeout_s:g}"
+        except ServerError as error:
+            problem = str(error)
+        except TimeoutError:
+            problem = f"no answer within llm.start_timeout_s = {llm.start_timeout_s:g}"
     raise InputError(f"Dragon Inference could not serve llm.model = {llm.model or DEFAULT_MODEL!r}: {problem}")

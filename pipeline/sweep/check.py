@@ -20,7 +20,7 @@ from pipeline.sweep.scheduler import call
 from pipeline.sweep.submit import as_in_job, render, require_plain_path
 from pipeline.sweep.workflow import machines_of, per_job, require_commands, require_job_programs
 
-_IMPORTS = "import pipeline.runtime.workarounds, langgraph.graph"
+_IMPORTS = "import pipeline.runtime.patches, langgraph.graph"
 
 
 def check(site: Site, study: Study, folder: Folder) -> bool:
@@ -98,7 +98,7 @@ def _notes(site: Site, study: Study, folder: Folder) -> list[str]:
         kind = next((disks[parent] for parent in (path, *path.parents) if parent in disks), "")
         if kind in ("tmpfs", "ext4", "xfs", "btrfs", "overlay"):
             notes.append(f"the {what}, {path}, is on a local disk ({kind}). Move it if compute nodes cannot see it.")
-    ask = "from pipeline.runtime.workarounds import has_fabric; print(has_fabric())"
+    ask = "from pipeline.runtime.patches.launcher import has_fabric; print(has_fabric())"
     if site.nodes > 1 and call([sys.executable, "-Pc", ask])[1].strip() == "False":
         notes.append(
             "Dragon has no libfabric, so nodes will talk over TCP. That works; to use the fast network, run: "

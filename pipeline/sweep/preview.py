@@ -1,7 +1,7 @@
 """`--dry-run`: what a sweep would submit, and what it could cost."""
 
-from pipeline.campaign.agents import round_size
 from pipeline.campaign.ledger import Ledger
+from pipeline.campaign.planner import round_size
 from pipeline.driver.preflight import inspect
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job, Ticket

@@ -15,6 +15,7 @@ from dragon.native.process import Process
 from dragon.native.queue import Queue
 
 from pipeline.llm.client import Messages, ServerError
+from pipeline.runtime.patching import patch
 from pipeline.study.llm import DEFAULT_MODEL, Llm
 
 MAX_UNANSWERED = 256
@@ -30,9 +31,9 @@ class InferenceClient:
         self._free_abandoned()
         deadline, replies = time.monotonic() + timeout_s, Queue(maxsize=1)
         try:
-            self._requests.put(
-                (messages, messages, replies, time.time(), None, schema, False, False), timeout=timeout_s
-            )
+            # The fields of a request, in the order in which Dragon's own proxy puts them.
+            request = (messages, messages, replies, time.time(), None, schema, False, False)
+            self._requests.put(request, timeout=timeout_s)
             reply = replies.get(timeout=max(0, deadline - time.monotonic()))
         except (queue.Full, queue.Empty):
             with self._lock:
@@ -65,12 +66,9 @@ def _serve(llm: Llm, requests: Any, host: str) -> None:
     from dragon.ai.inference import config
     from dragon.ai.inference.inference_utils import Inference
 
-    class OnOneNode(Inference):  # type: ignore[misc]
-        """The stock service wants GPUs on every node, including those that it does not use."""
-
-        def get_nodes_in_alloc(self) -> dict[str, Any]:
-            return {host: _Node(gpus=list(range(llm.service_gpus)), num_gpus=llm.service_gpus, gpu_vendor="")}
-
+    # The stock service wants GPUs on every node, including those that it does not use.
+    node = _Node(gpus=list(range(llm.service_gpus)), num_gpus=llm.service_gpus, gpu_vendor="")
+    patch(Inference, "get_nodes_in_alloc", lambda self: {host: node})
     model = config.ModelConfig(
         model_name=llm.model or DEFAULT_MODEL,
         hf_token=os.environ.get("HF_TOKEN", ""),
@@ -82,7 +80,7 @@ def _serve(llm: Llm, requests: Any, host: str) -> None:
         skip_special_tokens=True,
     )
     hardware = config.HardwareConfig(num_nodes=1, num_gpus=llm.service_gpus)
-    service = OnOneNode(config.InferenceConfig(model=model, hardware=hardware), requests)
+    service = Inference(config.InferenceConfig(model=model, hardware=hardware), requests)
     service.initialize()
     threading.Event().wait()  # It ends with the runtime.
 

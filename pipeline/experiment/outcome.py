@@ -1,0 +1,85 @@
+"""How a run ended. Several parties may have a say in that, and `final_outcome` alone decides between them."""
+
+from dataclasses import dataclass, field, replace
+
+from pipeline.records.experiment import Audit, Idle, Status, Verdict
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    reason: str = ""
+    score: float | None = None
+    verdict: Verdict | None = None
+    audit: Audit | None = None
+    infeasible: bool = False
+    has_output: bool = False  # The solver returned arrays, whether or not they were worth storing.
+
+    @classmethod
+    def aborted(cls, verdict: Verdict) -> "Outcome":
+        return cls(Status.ABORTED, f"{verdict.rule}: {verdict.evidence} at step {verdict.step}", verdict=verdict)
+
+
+@dataclass(frozen=True)
+class Reprieve:
+    """An audited run as it was when it broke a rule. It was let go on, to see whether the rule was right."""
+
+    verdict: Verdict
+    metrics: dict[str, float]
+    steps: float
+    seconds: float
+    final_steps: float = 0
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The keeper's account of a run whose processes have gone."""
+
+    result: Outcome | None = None  # How it ended by itself or at a limit. None if a verdict or its flag stopped it.
+    verdict: Verdict | None = None
+    reprieve: Reprieve | None = None
+    remark: str = ""
+    idle_rules: dict[str, Idle] = field(default_factory=dict)
+    trends: dict[str, int] = field(default_factory=dict)
+    output_stored: bool = False  # In the DDict, or else in its file.
+    full_disk: bool = False
+    started: float = 0.0
+    seconds: float = 0.0
+
+    @classmethod
+    def interrupted(cls, reason: str, full_disk: bool = False) -> "Exit":
+        return cls(Outcome(Status.INTERRUPTED, reason), full_disk=full_disk)
+
+
+def final_outcome(exit: Exit, verdict: Verdict | None = None, stop: Outcome | None = None) -> Outcome:
+    """The outcome to record. `verdict` is the supervisor's own, and `stop` any other reason that it raised the flag.
+
+    The first of these that applies wins:
+
+    1. The supervisor interrupted the run. The job was ending or the disk was full, so nothing else can be trusted.
+    2. A rule's verdict. It follows from the trace alone, so it stands however the run went on, and whoever saw it.
+    3. The supervisor's other reasons: a judge, a person or a hang.
+    4. The run's own result.
+
+    An audited run keeps the verdict that it was reprieved from, and its real end becomes the audit.
+    """
+    verdict = verdict or exit.verdict
+    if stop and stop.status is Status.INTERRUPTED:
+        end = stop
+    elif verdict:
+        end = Outcome.aborted(verdict)
+    elif stop:
+        end = stop
+    elif exit.result:
+        end = exit.result
+    else:
+        raise ValueError("the run was stopped, but nobody gives a reason")
+
+    if exit.reprieve and end.status is not Status.INTERRUPTED:
+        was_cut_short = end is stop and end.status is Status.ABORTED  # Then nobody knows how it would have ended.
+        extra_s = exit.seconds - exit.reprieve.seconds
+        audit = Audit(status=end.status, score=end.score, steps=exit.reprieve.final_steps, extra_seconds=extra_s)
+        end = replace(Outcome.aborted(exit.reprieve.verdict), audit=None if was_cut_short else audit)
+    if exit.remark:
+        end = replace(end, reason=f"{end.reason}\n{exit.remark}".lstrip())
+    return end
