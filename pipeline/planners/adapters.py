@@ -32,10 +32,13 @@ class _AskTell(ABC):
         for candidates in history.rounds[self._seen // (history.round_size or 1) :]:
             first = candidates[0].round * history.round_size
             new = candidates[max(0, self._seen - first) :]
-            if (missing := sum(candidate.proposer != "start" for candidate in new) - len(self._asked)) > 0:
+            missing = sum(candidate.proposer != "start" for candidate in new) - len(self._asked)
+            if missing > 0:
                 self._report(history)
                 self._asked += [handle for _, handle in self._ask(missing)]
-            self._open += [(c, None if c.proposer == "start" else self._asked.pop(0)) for c in new]
+            for candidate in new:
+                handle = None if candidate.proposer == "start" else self._asked.pop(0)
+                self._open.append((candidate, handle))
             self._seen += len(new)
         self._report(history)
         asked = self._ask(count)
@@ -44,13 +47,14 @@ class _AskTell(ABC):
 
     def _report(self, history: History) -> None:
         """Tell of finished runs. One without a score gets the worst so far, and waits until there is one."""
-        ended = [(run, handle) for candidate, handle in self._open for run in history.finished([candidate])]
-        scores = [score for score in (self._worst, *(run.score for run, _ in ended)) if score is not None]
+        handles = {candidate.id: handle for candidate, handle in self._open}
+        ended = history.finished(candidate for candidate, _ in self._open)
+        scores = [score for score in (self._worst, *(run.score for run in ended)) if score is not None]
         if scores:
-            self._worst = (min if self.study.experiment.sign > 0 else max)(scores)
-            for run, handle in ended:
-                self._tell(run, handle, self._worst if run.score is None else run.score)
-            self._open = [item for item in self._open if item[0].id in history.pending]
+            self._worst = min(scores) if self.study.experiment.sign > 0 else max(scores)
+            for run in ended:
+                self._tell(run, handles[run.id], self._worst if run.score is None else run.score)
+            self._open = [(candidate, handle) for candidate, handle in self._open if candidate.id in history.pending]
 
 
 class OptunaPlanner(_AskTell):
@@ -78,7 +82,8 @@ class OptunaPlanner(_AskTell):
                 self._space[name] = distributions.FloatDistribution(low, high, log=free.log)
 
     def _ask(self, count: int) -> list[tuple[dict[str, Any], Any]]:
-        return [(trial.params, trial) for trial in (self._optuna.ask(self._space) for _ in range(count))]
+        trials = [self._optuna.ask(self._space) for _ in range(count)]
+        return [(trial.params, trial) for trial in trials]
 
     def _tell(self, run: Experiment, handle: Any, score: float) -> None:
         from optuna.trial import TrialState, create_trial

@@ -1,10 +1,10 @@
 """The `bayes` planner: one model of the score, and one of how far past the edge of stability a point lies.
 
 A lost run is never given a bad score, which would drag down the good region beside it. It informs the second model
-alone. The constants were tuned on the problems in `benchmarks/problems.py` that are not held out.
+alone. `surrogate` fits the models, and `acquisition` chooses points by them. The constants here and there were tuned
+on the problems in `benchmarks/problems.py` that are not held out.
 """
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -12,14 +12,22 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from pipeline.planners.gaussian_process import Array
+from pipeline.planners import acquisition, surrogate
+from pipeline.planners.gaussian_process import CENTRE, Array
 from pipeline.planners.observations import Observations
-from pipeline.planners.search import Search
 from pipeline.planners.space import Space
 from pipeline.records.history import History
 from pipeline.study.model import CampaignSpec
 
-MAX_BLIND_DRAWS = 2_000_000
+MIN_RUNS_TO_MODEL = 2  # Until so many have ended, all points come from a space-filling design.
+MAX_RANDOM_DRAWS = 2_000_000  # The last resort, for the few untried points of a finite space.
+
+# The space-filling design.
+LATEST_POINTS_AVOIDED = 200  # It keeps away from this many of the latest candidates.
+SMALLEST_EXTENT = 0.65  # The share of each range that the smallest design spans.
+POINTS_PER_EXTENT = 120  # That share grows by the number of points over this, up to the whole range.
+JITTER = (0.2, 0.8)  # Where in its stratum a point may lie.
+DESIGN_BUDGET = 240  # The points in all the designs that are drawn to choose one from.
 
 
 class Bayes:
@@ -32,36 +40,51 @@ class Bayes:
         """`count` points that have not been tried, or all that are left."""
         seen, space = self._seen, self._seen.space
         seen.update(history)
-        count = int(min(count, math.prod(free.size for free in history.spec.free.values()) - len(seen.tried)))
-        ended = seen.outcomes["ended"]
-        search = Search(space, seen.positions[ended], seen.outcomes[ended], rng) if ended.sum() > 1 else None
-        positions = itertools.chain(
-            search.ranked(seen.positions[~ended]) if search else (),
-            _spread_out(space, seen.positions[-200:], count, rng),
-            (rng.random(space.axes) for _ in range(MAX_BLIND_DRAWS)),
-        )
+        untried = math.prod(free.size for free in history.spec.free.values()) - len(seen.tried)
+        count = int(min(count, untried))
+        if count <= 0:
+            return []
         proposals: dict[str, dict[str, Any]] = {}
-        while len(proposals) < count and (position := next(positions, None)) is not None:
-            if (key := space.key(params := space.params(position))) not in seen.tried:
+        for position in self._positions(count, rng):
+            params = space.params(position)
+            key = space.key(params)
+            if key not in seen.tried:
                 proposals.setdefault(key, params)
+            if len(proposals) == count:
+                break
         return list(proposals.values())
 
+    def _positions(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """Positions in order of preference: the models' choices, a space-filling design, and random ones."""
+        seen, space = self._seen, self._seen.space
+        ended = seen.outcomes["ended"]
+        if ended.sum() >= MIN_RUNS_TO_MODEL:
+            fitted = surrogate.fit(space, seen.positions[ended], seen.outcomes[ended], rng)
+            yield from acquisition.ranked_positions(fitted, space, seen.positions[~ended], rng)
+        yield from _maximin_design(space, seen.positions[-LATEST_POINTS_AVOIDED:], count, rng)
+        for _ in range(MAX_RANDOM_DRAWS):
+            yield rng.random(space.axes)
 
-def _spread_out(space: Space, taken: Array, count: int, rng: np.random.Generator) -> Iterator[Array]:
+
+def _maximin_design(space: Space, taken: Array, count: int, rng: np.random.Generator) -> Array:
     """A Latin hypercube: of several, the one that keeps furthest from itself and from what is `taken`.
 
     People put their ranges around plausible values, so a small one keeps off the bounds, and the first has the centre.
     """
-    reach = np.where(space.categorical, 1, min(1, 0.65 + count / 120))
+    extent = np.where(space.categorical, 1, min(1, SMALLEST_EXTENT + count / POINTS_PER_EXTENT))
 
     def draw() -> Array:
         strata = rng.permuted(np.tile(np.arange(count), (space.axes, 1)), axis=1).T
-        design: Array = 0.5 + reach * ((strata + rng.uniform(0.2, 0.8, strata.shape)) / count - 0.5)
-        if not len(taken):
-            design[0] = 0.5
+        hypercube = (strata + rng.uniform(*JITTER, strata.shape)) / count
+        design: Array = CENTRE + extent * (hypercube - CENTRE)
+        if len(taken) == 0:
+            design[0] = CENTRE
         return design
 
-    def clearance(design: Array) -> float:
+    def least_distance(design: Array) -> float:
         return float(min(pdist(design).min(initial=np.inf), cdist(design, taken).min(initial=np.inf)))
 
-    yield from max((draw() for _ in range(240 // count)), key=clearance) if count <= 120 else draw()
+    tries = DESIGN_BUDGET // count
+    if tries <= 1:
+        return draw()
+    return max((draw() for _ in range(tries)), key=least_distance)

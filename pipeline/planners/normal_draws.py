@@ -8,11 +8,16 @@ import numpy as np
 from pipeline.records.history import History
 from pipeline.study.parameters import Parameter
 
+CHAMPION_SCALE = 0.625  # This over the number of the round, counted from 1, scales the spread around a champion.
+WIDENING = 2.0  # Until there is a champion, each round multiplies the spread by this.
+MAX_WIDENINGS = 20  # By then the draws are as good as uniform.
+SPREADS_PER_RANGE = 4  # A parameter without a `spread` has its range over this.
+
 
 def propose(history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
     """Draw around `start` until a run has survived, twice as wide each round, and around the champion after that."""
     number, champion = len(history.rounds), history.champion
-    scale = 0.625 / (number + 1) if champion else 2.0 ** min(number, 20)
+    scale = CHAMPION_SCALE / (number + 1) if champion else WIDENING ** min(number, MAX_WIDENINGS)
     return [
         {
             name: _draw(parameter, champion.params[name] if champion else parameter.start, scale, rng)
@@ -28,10 +33,14 @@ def _draw(parameter: Parameter, centre: Any, scale: float, rng: np.random.Genera
         return centre if stay else parameter.from_unit(rng.random())
     first, last = parameter.ends
     start = parameter.from_unit(0.5) if parameter.start is None else parameter.start
-    centre = start if centre is None else centre
-    spread = (last - first) / 4
-    if parameter.spread:
-        spread = parameter.spread / start if parameter.log else parameter.spread
+    if centre is None:
+        centre = start
+    if not parameter.spread:
+        spread = (last - first) / SPREADS_PER_RANGE
+    elif parameter.log:
+        spread = parameter.spread / start
+    else:
+        spread = parameter.spread
     point = (math.log(centre) if parameter.log else centre) + rng.normal(0, spread * scale)
     if not first <= point <= last:
         # Reflect: clipping would pile identical candidates on the bounds.

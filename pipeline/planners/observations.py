@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.planners.gaussian_process import Array
 from pipeline.planners.space import Space
@@ -12,6 +13,7 @@ from pipeline.study.model import CampaignSpec
 
 # `merit` is the score, larger being better. `growth` is the logarithm of the most that a watched metric grew in size.
 _OUTCOME = np.dtype([("ended", bool), ("done", bool), ("merit", float), ("steps", float), ("growth", float)])
+Outcomes = NDArray[np.void]
 
 
 class Observations:
@@ -21,7 +23,7 @@ class Observations:
         self.space = Space(spec.free)
         self.tried: set[str] = set()
         self.positions: Array = np.empty((0, self.space.axes))
-        self.outcomes = np.zeros(0, _OUTCOME)
+        self.outcomes: Outcomes = np.zeros(0, _OUTCOME)
         self._sign, self._watched = spec.experiment.sign, spec.abort.watched
         self._waiting: dict[int, Candidate] = {}
 
@@ -33,11 +35,12 @@ class Observations:
         self.positions = np.vstack([self.positions, self.space.positions(candidate.params for candidate in new)])
         self.outcomes = np.concatenate([self.outcomes, np.zeros(len(new), _OUTCOME)])
         self._waiting.update(enumerate(new, known))
-        for row, candidate in list(self._waiting.items()):
-            for run in history.finished([candidate]):
-                merit = self._sign * (run.score or 0.0)
-                self.outcomes[row] = True, run.status is Status.DONE, merit, run.steps, self._growth(run)
-                del self._waiting[row]
+        row_of = {candidate.id: row for row, candidate in self._waiting.items()}
+        for run in history.finished(self._waiting.values()):
+            row = row_of[run.id]
+            merit = self._sign * (run.score or 0.0)
+            self.outcomes[row] = True, run.status is Status.DONE, merit, run.steps, self._growth(run)
+            del self._waiting[row]
 
     def _growth(self, run: Experiment) -> float:
         sizes = [(abs(run.initial.get(name, 0)), abs(run.metrics.get(name, 0))) for name in self._watched]

@@ -18,6 +18,12 @@ Params = dict[str, Any]
 Propose = Callable[[History, int, np.random.Generator], list[Params]]
 Advise = Callable[[History, int], list[tuple[Params, str]]]
 
+# Each round of each seed has a random stream of its own. Changing either number changes every campaign's course.
+FIRST_STREAM = 100  # That of round 0 with seed 0.
+STREAMS_PER_SEED = 1_000_003  # More than a campaign can have rounds.
+
+TRACEBACK_FRAMES = 3  # The innermost ones, shown when the user's planner fails.
+
 
 class Planning:
     """One campaign's planner. Built-in ones depend only on the study and the history, so a resume repeats them."""
@@ -26,15 +32,13 @@ class Planning:
         self._adviser = adviser
         self._study = spec
         self._base = base
-        self._own: Any = None
+        self._user_planner: Any = None
         self._propose: Propose | None = None
 
     def next(self, history: History, count: int, size: int) -> list[Candidate]:
         """Up to `count` more candidates, numbered into rounds of `size`. The study's starting points come first."""
         spec, name = self._study, self._study.campaign.planner
-        number, index = divmod(history.planned, size)
-        stream = 100 + number + 1_000_003 * spec.campaign.seed
-        rng = np.random.default_rng([stream, index] if index else stream)
+        rng = _generator(spec.campaign.seed, *divmod(history.planned, size))
         candidates: list[Candidate] = []
 
         def add(params: Params, proposer: str, rationale: str = "") -> None:
@@ -44,7 +48,7 @@ class Planning:
                 Candidate(round=number, index=index, params=params, proposer=proposer, rationale=rationale)
             )
 
-        for start in spec.starts[history.planned :][:count]:
+        for start in spec.starts[history.planned : history.planned + count]:
             add(start, "start")
         if name == "llm":
             name = "bayes"
@@ -52,27 +56,36 @@ class Planning:
                 for params, rationale in self._adviser(history.extended(candidates), count - len(candidates)):
                     add(params, "llm", rationale)
         if len(candidates) < count:
-            self._propose = self._propose or (built_in(name, spec) if name in PLANNERS else self._ask_own)
+            if self._propose is None:
+                self._propose = built_in(name, spec) if name in PLANNERS else self._ask_user_planner
             for params in self._propose(history.extended(candidates), count - len(candidates), rng):
                 add(params, name)
         return candidates
 
-    def _ask_own(self, history: History, count: int, rng: np.random.Generator) -> list[Params]:
+    def _ask_user_planner(self, history: History, count: int, rng: np.random.Generator) -> list[Params]:
         name = self._study.campaign.planner
         try:
-            self._own = self._own or usercode.load(name, self._base)(self._study)
+            if not self._user_planner:
+                self._user_planner = usercode.load(name, self._base)(self._study)
             proposals = [
                 {key: value.item() if isinstance(value, np.generic) else value for key, value in proposal.items()}
-                for proposal in self._own.propose(history, count, rng)
+                for proposal in self._user_planner.propose(history, count, rng)
             ]
         except (Exception, SystemExit) as error:
-            raise PipelineError(f"the planner {name} failed: {error!r}\n{traceback.format_exc(-3)}") from None
+            frames = traceback.format_exc(-TRACEBACK_FRAMES)
+            raise PipelineError(f"the planner {name} failed: {error!r}\n{frames}") from None
         if len(proposals) != count:
             raise PipelineError(f"the planner {name} was asked for {count} candidates and gave {len(proposals)}")
         for proposal in proposals:
             if problem := self._study.problem_with(proposal):
                 raise PipelineError(f"the planner {name} proposed {problem}")
         return proposals
+
+
+def _generator(seed: int, round_number: int, index: int) -> np.random.Generator:
+    """The random numbers for planning from candidate `index` of a round onwards."""
+    stream = FIRST_STREAM + round_number + STREAMS_PER_SEED * seed
+    return np.random.default_rng([stream, index] if index else stream)
 
 
 def built_in(name: str, spec: CampaignSpec) -> Propose:

@@ -8,6 +8,9 @@ import numpy as np
 from pipeline.planners.gaussian_process import Array
 from pipeline.study.parameters import Parameter
 
+ONE_HOT_VALUE = 0.5  # A choice's feature when it is taken. It sets how far apart a model sees two choices.
+REDRAW_CHOICE_PROBABILITY = 0.15  # That a position near a centre has a choice drawn afresh.
+
 
 class Space:
     def __init__(self, free: dict[str, Parameter]) -> None:
@@ -31,7 +34,8 @@ class Space:
         for parameter, column in zip(self._free.values(), positions.T, strict=True):
             if parameter.choices:
                 count = len(parameter.choices)
-                columns += [0.5 * (np.minimum(column * count, count - 1).astype(int) == i) for i in range(count)]
+                chosen = np.minimum(column * count, count - 1).astype(int)
+                columns += [np.where(chosen == choice, ONE_HOT_VALUE, 0.0) for choice in range(count)]
             elif parameter.integer:
                 first, last = parameter.ends
                 scaled = first + column * (last - first)
@@ -44,6 +48,8 @@ class Space:
     def around(self, centres: Array, count: int, widths: tuple[float, float], rng: np.random.Generator) -> Array:
         """Positions near the centres, at distances spread evenly in the logarithm."""
         origins = centres[rng.integers(len(centres), size=count)]
-        steps = np.exp(rng.uniform(np.log(widths[0]), np.log(widths[1]), (count, 1))) * rng.normal(size=origins.shape)
-        moved = np.clip(origins + steps, 0, 1)
-        return np.where(self.categorical & (rng.random(origins.shape) < 0.15), rng.random(origins.shape), moved)
+        least, greatest = widths
+        scales = np.exp(rng.uniform(np.log(least), np.log(greatest), (count, 1)))
+        moved = np.clip(origins + scales * rng.normal(size=origins.shape), 0, 1)
+        redrawn = self.categorical & (rng.random(origins.shape) < REDRAW_CHOICE_PROBABILITY)
+        return np.where(redrawn, rng.random(origins.shape), moved)
