@@ -8,6 +8,8 @@ from pipeline.records.steps import Place
 from pipeline.rules.medians import Baseline
 from pipeline.study.abort import Rule
 
+MAX_EXPONENT = 700  # math.exp overflows a little above this.
+
 
 class Check(ABC):
     patience = 1
@@ -31,7 +33,9 @@ class Bounds(Check):
         rule = self.rule
         if rule.above is not None and value > rule.above:
             return f"is above {rule.above:g}"
-        return f"is below {rule.below:g}" if rule.below is not None and value < rule.below else ""
+        if rule.below is not None and value < rule.below:
+            return f"is below {rule.below:g}"
+        return ""
 
 
 class Drift(Check):
@@ -42,7 +46,9 @@ class Drift(Check):
     def evidence(self, place: Place, value: float) -> str | None:
         if self._start is None:
             self._start = value
-        limit = (self.rule.drift or 0) * (1 if self.rule.absolute else abs(self._start) or 1)
+        limit = self.rule.drift or 0
+        if not self.rule.absolute and self._start != 0:
+            limit *= abs(self._start)
         return f"is more than {limit:.3g} from its start, {self._start:.6g}" if abs(value - self._start) > limit else ""
 
 
@@ -52,8 +58,11 @@ class Stall(Check):
     _best: tuple[float, float] | None = None
 
     def evidence(self, place: Place, value: float) -> str | None:
-        since, best = self._best = self._best or (place.step, value)
-        if self.sign * (value - best) > self.rule.min_change * (1 if self.rule.absolute else abs(best)):
+        if self._best is None:
+            self._best = (place.step, value)
+        since, best = self._best
+        least_change = self.rule.min_change if self.rule.absolute else self.rule.min_change * abs(best)
+        if self.sign * (value - best) > least_change:
             self._best = (place.step, value)
             return ""
         # A later value of this step may yet improve on the best.
@@ -85,19 +94,20 @@ class Growth(Check):
     patience = 3
     steps_to_compare = 2
     restarts_with_stage = separates_values = True
-    STEADY = 0.9
+    STEADY = 0.9  # The rate has held if that of the upper half is at least this share of the lower half's.
     RESOLUTION = 16  # Highs kept per factor of `growth`.
     CLIMB_ENDS_AFTER = 25  # Reports without a new high.
+    MIN_HIGHS = 3  # Two rates take a first, a middle and a last high.
 
     def __init__(self, rule: Rule, baseline: Baseline) -> None:
         super().__init__(rule, baseline)
         self._span = math.log(rule.growth or math.inf)
-        self._highs: list[tuple[float, float]] = []
+        self._highs: list[tuple[float, float]] = []  # Each is the logarithm of the size, and the step.
         self._peak = -math.inf
         self._since_peak = 0
 
     def evidence(self, place: Place, value: float) -> str | None:
-        if not value:
+        if value == 0:
             return None
         step, size, highs = place.step, math.log(abs(value)), self._highs
         self._since_peak = 0 if size > self._peak else self._since_peak + 1
@@ -108,15 +118,15 @@ class Growth(Check):
         if size < highs[-1][0] + self._span / self.RESOLUTION:
             return None
         highs.append((size, step))
-        while len(highs) > 3 and size - highs[1][0] >= self._span:
+        while len(highs) > self.MIN_HIGHS and size - highs[1][0] >= self._span:
             del highs[0]
         low, began = highs[0]
-        if len(highs) < 3 or size - low < self._span:
+        if len(highs) < self.MIN_HIGHS or size - low < self._span:
             return None
         middle, passed = min(highs[1:-1], key=lambda high: abs(high[0] - (low + size) / 2))
         if (size - middle) * (passed - began) < self.STEADY * (middle - low) * (step - passed):
             return None
-        return f"has grown {math.exp(min(size - low, 700)):.3g}-fold since step {began} without slowing"
+        return f"has grown {math.exp(min(size - low, MAX_EXPONENT)):.3g}-fold since step {began} without slowing"
 
 
 CHECKS: dict[str, type[Check]] = {

@@ -9,7 +9,8 @@ from pipeline.records.steps import Place
 from pipeline.rules.patience import Patience
 from pipeline.study.abort import Rule
 
-RECENT_STEPS = 1000
+RECENT_STEPS = 1000  # The rows that a function is shown.
+MAX_EVIDENCE_CHARACTERS = 500
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -52,7 +53,12 @@ class FunctionRules:
             del self._rows[:-RECENT_STEPS]
             self._expected = self._seen if self._seen == self._seen_before else set()
             self._seen_before, self._seen = self._seen, set()
-        self._place.move_to(step if self._numbered else self._place.count + (not self._seen))
+        if self._numbered:
+            self._place.move_to(step)
+        elif self._seen:
+            self._place.move_to(self._place.count)
+        else:
+            self._place.move_to(self._place.count + 1)  # The row is new.
         self._has_repeats = self._has_repeats or not self._seen.isdisjoint(metrics)
         self._seen.update(metrics)
         self._ever_seen.update(metrics)
@@ -73,12 +79,15 @@ class FunctionRules:
                     answer = function(self._rows)
                 except Exception as error:
                     if self._lacked_a_metric(error):
-                        continue
+                        continue  # A partial row gives no verdict.
                     raise
-                self.steps_judged[name] += self._last_judged.get(name) != count
-                self._last_judged[name] = count
+                if self._last_judged.get(name) != count:
+                    self.steps_judged[name] += 1
+                    self._last_judged[name] = count
                 if patience.runs_out(count, bool(answer)):
-                    evidence = answer[:500] if isinstance(answer, str) else f"{rule.function} said so"
+                    evidence = (
+                        answer[:MAX_EVIDENCE_CHARACTERS] if isinstance(answer, str) else f"{rule.function} said so"
+                    )
                     return Verdict(rule=name, step=row["step"], metric=rule.metric, evidence=evidence)
         return None
 

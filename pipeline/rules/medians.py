@@ -40,9 +40,10 @@ class Peers:
 
 def _baseline(traces: list[Trace], metric: str, least: int) -> Baseline:
     by_stage: dict[int, list[_Curve]] = defaultdict(list)
-    for series in filter(None, (trace.metrics.get(metric) for trace in traces)):
-        for stage, curve in _curves(series).items():
-            by_stage[stage].append(curve)
+    for trace in traces:
+        if series := trace.metrics.get(metric):
+            for stage, curve in _curves(series).items():
+                by_stage[stage].append(curve)
     points = max(MAX_POINTS // max(len(by_stage), 1), 1)
     return {stage: _medians(curves, least, points) for stage, curves in by_stage.items() if len(curves) >= least}
 
@@ -63,10 +64,17 @@ def _curves(series: Series) -> dict[int, _Curve]:
 def _medians(curves: list[_Curve], least: int, points: int) -> tuple[list[float], list[float]]:
     grid = sorted({step for curve in curves for step, _ in curve})
     steps, medians = [], []
-    for step in grid[:: len(grid) // points + 1]:
+    stride = len(grid) // points + 1
+    for step in grid[::stride]:
         reached = (curve for curve in curves if curve[0][0] <= step <= curve[-1][0])
-        values = [curve[bisect.bisect_right(curve, step, key=lambda point: point[0]) - 1][1] for curve in reached]
+        values = [_value_at(curve, step) for curve in reached]
         if len(values) >= least:
             steps.append(step)
             medians.append(statistics.median(values))
     return steps, medians
+
+
+def _value_at(curve: _Curve, step: float) -> float:
+    """The latest value at or before `step`."""
+    _, value = curve[bisect.bisect_right(curve, step, key=lambda point: point[0]) - 1]
+    return value

@@ -29,7 +29,9 @@ class MetricRule:
     def trend(self) -> int:
         """1 if the metric has risen since the warm-up, -1 if it has fallen, and otherwise 0."""
         first = self._first_value
-        return 0 if first is None else (self._last_value > first) - (self._last_value < first)
+        if first is None or self._last_value == first:
+            return 0
+        return 1 if self._last_value > first else -1
 
     def judge(self, step: float, value: float) -> str | None:
         """The evidence, if this value breaks the rule and its patience has run out."""
@@ -39,7 +41,9 @@ class MetricRule:
         if step <= self._rule.warmup:
             return None
         if not place.index:
-            self._first_value, self._last_value = value if self._first_value is None else self._first_value, value
+            if self._first_value is None:
+                self._first_value = value
+            self._last_value = value
         if self.idle and (not place.index or place.is_stuck):
             self._count(step)
         index = min(place.index, self._last_check)

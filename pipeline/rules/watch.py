@@ -14,6 +14,8 @@ from pipeline.rules.metric import MetricRule
 from pipeline.rules.patience import Patience
 from pipeline.study.abort import Abort, Rule
 
+MAX_QUOTED_CHARACTERS = 200  # Of a fatal line, in its verdict.
+
 
 class Watch:
     """Judges one run's reports and lines, in order. But for silence, the verdict depends on them alone.
@@ -49,21 +51,28 @@ class Watch:
         self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
-        if self._functions and (verdict := self.before(step, metrics)):
-            return verdict
+        if self._functions:
+            verdict = self.before(step, metrics)
+            if verdict:
+                return verdict
         self.step = step
         if step > self._furthest_step:
             self._furthest_step = step
         for metric, value in metrics.items():
-            if (self._nonfinite_patience > 1 or not math.isfinite(value)) and (verdict := self._lasts(metric, value)):
-                return verdict
+            # With patience, a finite value matters too: it ends a streak.
+            if self._nonfinite_patience > 1 or not math.isfinite(value):
+                verdict = self._judge_nonfinite(metric, value)
+                if verdict:
+                    return verdict
         if self._relented:
             return None
         for name, (metric, rule) in self._on_metrics.items():
             value = metrics.get(metric, math.nan)
             # A value that is not finite is left to `nonfinite_patience`. An infinity that is allowed is a number.
             is_number = math.isfinite(value) or (metric in self._exempt and not math.isnan(value))
-            if is_number and (evidence := rule.judge(step, value)):
+            if not is_number:
+                continue
+            if evidence := rule.judge(step, value):
                 evidence = f"{metric} = {value:.6g} {evidence}"
                 return Verdict(rule=name, step=step, metric=metric, value=value, evidence=evidence)
         return self._functions.add(step, metrics) if self._functions else None
@@ -78,17 +87,19 @@ class Watch:
 
     def judge_line(self, line: str) -> Verdict | None:
         for name, pattern in self.fatal.items():
-            if self._awake(rule := self._rules[name]) and pattern.search(line):
+            rule = self._rules[name]
+            if self._past_warmup(rule) and pattern.search(line):
                 self._fatal_lines[name] += 1
                 if self._fatal_lines[name] >= (rule.patience or 1):
-                    return Verdict(rule=name, step=self.step, evidence=f"printed {line.strip()[:200]!r}")
+                    quoted = line.strip()[:MAX_QUOTED_CHARACTERS]
+                    return Verdict(rule=name, step=self.step, evidence=f"printed {quoted!r}")
         return None
 
     def judge_silence(self, quiet_s: Callable[[str | None], float]) -> Verdict | None:
         """`quiet_s` gives the time since a metric was reported or, for None, since anything was heard."""
         for name, rule in self.silences.items():
             limit_s = (rule.silence_s or 0) * (rule.patience or 1)
-            if self._awake(rule) and quiet_s(rule.metric) > limit_s:
+            if self._past_warmup(rule) and quiet_s(rule.metric) > limit_s:
                 evidence = f"no {rule.metric or 'output'} for {limit_s:g} s"
                 return Verdict(rule=name, step=self.step, metric=rule.metric, evidence=evidence)
         return None
@@ -115,10 +126,10 @@ class Watch:
             return Idle.SHORT
         return None
 
-    def _awake(self, rule: Rule) -> bool:
+    def _past_warmup(self, rule: Rule) -> bool:
         return self.step > rule.warmup
 
-    def _lasts(self, metric: str, value: float) -> Verdict | None:
+    def _judge_nonfinite(self, metric: str, value: float) -> Verdict | None:
         """The verdict on a metric that has not been finite for too many steps in a row."""
         if metric in self._exempt:
             return None
