@@ -10,6 +10,7 @@ from pipeline.study.base import Count, Model, NotNegative, Number, Positive, Ref
 ON_A_METRIC = ("above", "below", "growth", "drift", "stall", "median")
 KINDS = (*ON_A_METRIC, "silence_s", "text", "function")
 MAX_PEERS = 100  # The finished runs that a median rule compares with.
+BUILT_IN_VERDICTS = ("nonfinite", "judge", "manual")
 
 
 class Rule(Model):
@@ -76,7 +77,9 @@ class Abort(Model):
             raise ValueError(f'threshold = {self.threshold} needs the name of what to watch, as in metric = "residual"')
         if self.metric is None and (self.warmup != -math.inf or self.patience != 1):
             raise ValueError("warmup and patience here belong to metric and threshold; give each rule its own")
-        for name in self.rules.keys() & {"nonfinite", "judge", "manual", "threshold" * bool(self.metric)}:
+        short_form_name = "threshold" if self.metric else ""
+        if taken := self.rules.keys() & {*BUILT_IN_VERDICTS, short_form_name}:
+            name = min(taken)
             raise ValueError(f"rules.{name}: that name is taken by a built-in verdict; call this rule something else")
         return self
 
@@ -96,4 +99,5 @@ class Abort(Model):
     @property
     def watched(self) -> set[str]:
         """The metrics that experiments must report."""
-        return set(filter(None, [self.metric, *(rule.metric for rule in self.rules.values())]))
+        metrics = [self.metric, *(rule.metric for rule in self.rules.values())]
+        return {metric for metric in metrics if metric}

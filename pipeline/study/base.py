@@ -5,6 +5,8 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from decimal import Decimal
+from numbers import Real
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -20,23 +22,41 @@ from pydantic import (
 
 from pipeline.errors import InputError
 
+MAX_CHOICES_SHOWN = 40
+MIN_SIMILARITY = 0.4  # By difflib's measure, for a valid name to be suggested.
+
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is not a known `kind`, with the nearest valid name and all the choices."""
     choices = list(known)
-    nearest = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, choices, 1, 0.4))
-    return f"unknown {kind} {name!r}.{nearest} Accepted: {', '.join(choices[:40])}{', ...' * (len(choices) > 40)}"
+    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=MIN_SIMILARITY)
+    suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    accepted = ", ".join(choices[:MAX_CHOICES_SHOWN])
+    if len(choices) > MAX_CHOICES_SHOWN:
+        accepted += ", ..."
+    return f"unknown {kind} {name!r}.{suggestion} Accepted: {accepted}"
 
 
 def repeats(values: list[Any]) -> list[Any]:
     """The values that equal an earlier one, as 1.0 does 1."""
-    first: dict[Any, int] = {}
-    keys = (repr(value) if isinstance(value, list | dict) else (value,) for value in values)
-    return [values[index] for index, key in enumerate(keys) if first.setdefault(key, index) != index]
+    seen, repeated = set(), []
+    for value in values:
+        # Lists and tables cannot be hashed. The tuple keeps a string from matching their text.
+        key = repr(value) if isinstance(value, list | dict) else (value,)
+        if key in seen:
+            repeated.append(value)
+        seen.add(key)
+    return repeated
+
+
+def _is_nan(value: Any) -> bool:
+    if isinstance(value, int):
+        return False  # math.isnan overflows on a huge one.
+    return isinstance(value, Real | Decimal) and math.isnan(value)
 
 
 def _number(value: Any) -> Any:
-    if isinstance(value, bool) or value != value:
+    if isinstance(value, bool) or _is_nan(value):
         raise ValueError("expected a number")
     return value
 
@@ -95,7 +115,9 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, table: Any) -> Any:
-        if isinstance(table, dict) and (extra := table.keys() - cls.model_fields.keys()):
+        if not isinstance(table, dict):
+            return table
+        if extra := table.keys() - cls.model_fields.keys():
             raise ValueError("; ".join(unknown("key", key, cls.model_fields) for key in sorted(extra)))
         return table
 

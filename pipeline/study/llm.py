@@ -14,6 +14,11 @@ DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 # How the model is reached, which may change when a campaign is resumed.
 CONNECTION = ("url", "api_key_env", "api_key_file", "timeout_s", "start_timeout_s", "concurrency")
 
+# Without a `grey_zone`, the judge is asked about runs that break milder forms of the hard rules.
+GREY_BOUND_DIVISOR = 10  # A positive upper bound is divided by this.
+GREY_DRIFT_DIVISOR = 2  # A limit on drift is divided by this.
+GREY_DEFAULT_DRIFT = 4  # Any other rule on a metric becomes this limit on drift.
+
 
 class Llm(Model):
     backend: Literal["dragon", "openai"] = "dragon"
@@ -66,7 +71,8 @@ class Llm(Model):
         rules = {}
         for name, rule in abort.all_rules.items():
             if rule.above and 0 < rule.above < math.inf:
-                rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, above=rule.above / 10)
+                rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, above=rule.above / GREY_BOUND_DIVISOR)
             elif rule.kind in ON_A_METRIC:
-                rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, drift=rule.drift / 2 if rule.drift else 4)
+                drift = rule.drift / GREY_DRIFT_DIVISOR if rule.drift else GREY_DEFAULT_DRIFT
+                rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, drift=drift)
         return abort.with_rules(rules)

@@ -50,8 +50,9 @@ def load_study(path: Path | None, overrides: Sequence[str] = ()) -> Study:
         raise InputError(f'{path}: sweep = {shown(sweep)}: expected a table, with lines like "campaign.seed" = [0, 1]')
     axes: dict[str, Any] = {}
     for key, values in flatten(sweep):
-        if axes.setdefault(key, values) is not values:
+        if key in axes:
             raise InputError(f"{path}: sweep.{key} is given twice")
+        axes[key] = values
     for override in overrides:
         for key, value in parse_override(override):
             if key.startswith("sweep."):
@@ -59,8 +60,10 @@ def load_study(path: Path | None, overrides: Sequence[str] = ()) -> Study:
             else:
                 axes.pop(key, None)
                 assign(table, key, value)
-    if os.environ.get("USE_LLM_JUDGE") == "1" and isinstance(table.setdefault("llm", {}), dict):
-        table["llm"].setdefault("judge", "act")
+    if os.environ.get("USE_LLM_JUDGE") == "1":
+        llm = table.setdefault("llm", {})
+        if isinstance(llm, dict):  # Anything else is refused with the rest of the study's mistakes.
+            llm.setdefault("judge", "act")
     return Study(name, path.resolve().parent, list(_expand(table, axes, path)))
 
 
@@ -84,14 +87,17 @@ def parse_override(text: str) -> list[tuple[str, Any]]:
     except tomllib.TOMLDecodeError as error:
         if not value[0].isalpha() and not value.startswith(("./", "../", "/", "_")):
             raise InputError(f'--set {text}: expected a TOML value, such as 0.5, "text" or [1, 2] ({error})') from None
+        # It is a bare word or path, or one of Python's spellings of true and false.
         parsed = {"True": True, "False": False}.get(value, value)
-    return list(flatten(parsed, f"{key}.")) if key == "sweep" and isinstance(parsed, dict) else [(key, parsed)]
+    if key == "sweep" and isinstance(parsed, dict):
+        return list(flatten(parsed, "sweep."))
+    return [(key, parsed)]
 
 
 def assign(table: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key in nested tables."""
     *parents, last = key.split(".")
-    if parents == ["parameters"] and last not in table.get("parameters", [last]):
+    if parents == ["parameters"] and "parameters" in table and last not in table["parameters"]:
         raise InputError(f"{key}: {unknown('parameter', last, table['parameters'])}")
     for parent in parents:
         table = table.setdefault(parent, {})
@@ -102,11 +108,13 @@ def assign(table: dict[str, Any], key: str, value: Any) -> None:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read the study {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}{_culprit(text, error)}") from None
 
@@ -114,7 +122,10 @@ def _read(path: Path) -> dict[str, Any]:
 def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
     """Name the character at fault, which may only look like a space, a quote or a minus. Its line may hold a key."""
     place = re.search(r"line (\d+), column (\d+)", str(error))
-    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if not place:
+        return ""
+    line, column = int(place[1]), int(place[2])
+    character = text.split("\n")[line - 1][column - 1 : column]
     if not character or character.isalnum():
         return ""
     return f". That character is a {unicodedata.name(character, ascii(character))}"
@@ -124,7 +135,8 @@ def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"{path}: sweep.{key} = {shown(values)}: expected a list of values, such as [1, 2]")
-    if (count := math.prod(map(len, axes.values()))) > MAX_CAMPAIGNS:
+    count = math.prod(map(len, axes.values()))
+    if count > MAX_CAMPAIGNS:
         raise InputError(f"{path}: [sweep] makes {count:,} campaigns; the limit is {MAX_CAMPAIGNS:,}")
     for key, values in axes.items():
         if repeated := repeats(values):
@@ -142,7 +154,8 @@ def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator
 def _require_all_in_use(spec: CampaignSpec, path: Path) -> None:
     """Refuse what a campaign would pass over in silence. This is not the model's check, as stored studies must open."""
     search = spec.campaign
-    if search.candidates and len(search.start) > (runs := search.rounds * search.candidates):
+    runs = search.rounds * search.candidates if search.candidates else math.inf
+    if len(search.start) > runs:
         raise InputError(
             f"{path}: campaign.start has {len(search.start)} points, but rounds = {search.rounds} and candidates = "
             f"{search.candidates} make only {runs} runs. Raise one of them, or give fewer points"

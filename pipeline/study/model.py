@@ -38,7 +38,8 @@ class Search(Model):
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:
-        if (total := self.rounds * (self.candidates or 1)) > MAX_EXPERIMENTS:
+        total = self.rounds * (self.candidates or 1)
+        if total > MAX_EXPERIMENTS:
             raise ValueError(
                 f"rounds x candidates = {total:,}: a campaign holds at most {MAX_EXPERIMENTS:,} experiments"
             )
@@ -74,7 +75,10 @@ class CampaignSpec(Model):
     @model_validator(mode="after")
     def _watched_metrics_can_be_read(self) -> Self:
         solver = self.experiment
-        for name in sorted(self.watched - solver.pattern_names if solver.command else ()):
+        if not solver.command:
+            return self
+        if unread := self.watched - solver.pattern_names:
+            name = min(unread)
             raise ValueError(f"abort: no pattern reads it: {unknown('metric', name, sorted(solver.pattern_names))}")
         return self
 
@@ -98,7 +102,9 @@ class CampaignSpec(Model):
     @property
     def watched(self) -> set[str]:
         """The metrics that experiments must report, for the rules and for the judge."""
-        return self.abort.watched | (self.llm.grey_rules(self.abort).watched if self.llm.judge != "off" else set())
+        if self.llm.judge == "off":
+            return self.abort.watched
+        return self.abort.watched | self.llm.grey_rules(self.abort).watched
 
     def problem_with(self, params: Mapping[str, Any]) -> str | None:
         """What is wrong with proposed parameters, if anything."""
@@ -124,9 +130,10 @@ class CampaignSpec(Model):
     @property
     def user_code(self) -> dict[str, tuple[str, str]]:
         """By setting, each Python callable that the study names, and the arguments that it is called with."""
+        user_planner = self.campaign.planner if ":" in self.campaign.planner else None
         named = {
             "experiment.function": (self.experiment.function, "params, report"),
-            "campaign.planner": (self.campaign.planner * (":" in self.campaign.planner), "study"),
+            "campaign.planner": (user_planner, "study"),
             "experiment.score": (self.experiment.score, "folder, trace"),
             **{f"abort.rules.{name}.function": (rule.function, "trace") for name, rule in self.abort.rules.items()},
         }

@@ -32,7 +32,8 @@ class Parameter(Model):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         ranged = self.low is not None or self.high is not None or self.log or self.integer
-        if ranged + (self.choices is not None) + self.fixed != 1:
+        forms = [ranged, self.choices is not None, self.fixed]
+        if forms.count(True) != 1:
             raise ValueError("expected one of {low = ..., high = ...}, {choices = [...]} or a fixed value")
         if ranged:
             if self.low is None or self.high is None or not 0 < self.high - self.low < math.inf:
@@ -58,7 +59,8 @@ class Parameter(Model):
             return f"the fixed value {shown(self.value)}"
         if self.choices:
             return f"one of {shown(self.choices)}"
-        return f"a {'whole ' if self.integer else ''}number from {self.low:g} to {self.high:g}"
+        kind = "whole number" if self.integer else "number"
+        return f"a {kind} from {self.low:g} to {self.high:g}"
 
     def holds(self, value: Any) -> bool:
         """Whether the parameter may take `value`."""

@@ -35,8 +35,12 @@ def written(value: Any, code: str | None = None) -> str:
     if isinstance(value, list):
         return " ".join(written(item, code) for item in value)
     if isinstance(value, bool):
-        return format(value, code) if code and code.endswith("d") else format(str(value).lower(), code or "")
-    return _float(value) if isinstance(value, float) and not code else format(value, code or "")
+        if code and code.endswith("d"):
+            return format(value, code)  # As 0 or 1.
+        return format(str(value).lower(), code or "")
+    if isinstance(value, float) and not code:
+        return _float(value)
+    return format(value, code or "")
 
 
 def _float(value: float) -> str:

@@ -76,8 +76,10 @@ class Site(Model):
     @classmethod
     def _whole_minutes(cls, walltime: str, info: ValidationInfo) -> str:
         """Parsl drops the seconds for Slurm, which reads 0 minutes as no limit. Round up, as Slurm would."""
-        minutes = math.ceil(seconds(walltime) / 60)
-        return f"{minutes // 60:02}:{minutes % 60:02}:00" if info.data.get("scheduler") == "slurm" else walltime
+        if info.data.get("scheduler") != "slurm":
+            return walltime
+        hours, minutes = divmod(math.ceil(seconds(walltime) / 60), 60)
+        return f"{hours:02}:{minutes:02}:00"
 
     def with_options(self, **options: Any) -> "Site":
         """The site with the command line's options, and `PIPELINE_ACCOUNT`, in place of its own."""

@@ -34,8 +34,8 @@ def _command(text: str) -> str:
 
 
 def _launcher(text: str) -> str:
-    for name in names_in(text).difference(LAUNCHER_NAMES):
-        raise ValueError(unknown("placeholder", name, LAUNCHER_NAMES))
+    if strange := names_in(text).difference(LAUNCHER_NAMES):
+        raise ValueError(unknown("placeholder", min(strange), LAUNCHER_NAMES))
     return text
 
 
@@ -88,8 +88,9 @@ class Solver(Model):
         if (self.function is None) == (self.command is None):
             raise ValueError('expected either function = "solver.py:run" or command = "./solver --dt {dt}"')
         if self.function:
-            for key in (key for key in ("ranks", "launcher", "score", "stdin") if getattr(self, key)):
-                raise ValueError(f"{key} = {getattr(self, key)!r} goes with a command, not with a function")
+            for key in ("ranks", "launcher", "score", "stdin"):
+                if value := getattr(self, key):
+                    raise ValueError(f"{key} = {value!r} goes with a command, not with a function")
         elif not self.score and "score" not in self.pattern_names:
             raise ValueError(r"""a command needs a pattern with (?P<score>\S+), or score = "post.py:function\"""")
         if self.ranks and PurePath(self.program).name in ("mpirun", "mpiexec", "srun"):
@@ -105,7 +106,7 @@ class Solver(Model):
     @property
     def commands(self) -> list[str]:
         """The set-up and then the solver's own, if it is a program."""
-        return [*self.setup, *filter(None, [self.command])]
+        return [*self.setup, self.command] if self.command else list(self.setup)
 
     @property
     def pattern_names(self) -> set[str]:

@@ -32,15 +32,18 @@ def load(reference: str, base: Path) -> Any:
     return found
 
 
+def _was_imported_as(name: str, path: Path) -> bool:
+    return getattr(sys.modules.get(name), "__file__", None) == str(path)
+
+
 def _import_file(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    # The user's random.py must not replace the standard library's.
-    for name in (path.stem, f"{path.stem}@{path.parent}"):
-        if name not in sys.modules:
-            break
-        if getattr(sys.modules[name], "__file__", None) == str(path):
-            return sys.modules[name]
+    name = path.stem
+    if name in sys.modules and not _was_imported_as(name, path):
+        name = f"{path.stem}@{path.parent}"  # The user's random.py must not replace the standard library's.
+    if _was_imported_as(name, path):
+        return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise InputError(f"{path} is not a Python file")
