@@ -1,8 +1,9 @@
 """A decision in words. Each claim here stands for a field of the decision."""
 
 from pipeline.analysis.decision import Decision, Kind
+from pipeline.analysis.intervals import CONFIDENCE
 
-MAX_NAMED = 3
+MAX_NAMED = 3  # Of a longer list, the rest are only counted.
 
 
 def listed(names: list[str]) -> str:
@@ -25,7 +26,8 @@ def in_words(decision: Decision, unit: str) -> str:
             return f"With one seed the data cannot tell the settings apart; {hint}."
         case Kind.UNDECIDED:
             rivals = listed([contrast.other for contrast in decision.contrasts if not contrast.won])
-            known = f" It {grounds}." if (grounds := _grounds(decision, unit)) else ""
+            grounds = _grounds(decision, unit)
+            known = f" It {grounds}." if grounds else ""
             return f"The data cannot tell {choice} apart from {rivals}; more seeds may.{known}"
         case Kind.RECOMMENDED:
             return f"Use {choice}: over {decision.seeds} seeds, it {_grounds(decision, unit)}.{_risk(decision)}"
@@ -57,4 +59,5 @@ def _risk(decision: Decision) -> str:
     worst = min(close, key=lambda each: each.score_gap_low)
     if worst.score_gap_low >= 0:
         return f" On those seeds, its score was no worse than that of {listed([each.other for each in close])}."
-    return f" Its score could be worse than that of {worst.other} by up to {-worst.score_gap_low:.2g} (95% confidence)."
+    loss = -worst.score_gap_low
+    return f" Its score could be worse than that of {worst.other} by up to {loss:.2g} ({CONFIDENCE:.0%} confidence)."

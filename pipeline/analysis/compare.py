@@ -1,5 +1,6 @@
 """Comparing a sweep's settings: which campaigns may be held against each other, and what follows from that."""
 
+import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -10,12 +11,14 @@ from pipeline.analysis.answer import MAX_NAMED, in_words, listed
 from pipeline.analysis.decision import Decision, Kind, Trial, decide
 from pipeline.analysis.intervals import estimate
 from pipeline.analysis.sample import Sample, are_many
-from pipeline.analysis.verdicts import Rejudge, with_baselines
+from pipeline.analysis.verdicts import RuleReplay, with_baselines
 from pipeline.errors import PipelineError
 from pipeline.records.files import verify
 from pipeline.records.history import CampaignStatus
 from pipeline.rules import Baselines
 from pipeline.study.base import shown
+
+logger = logging.getLogger(__name__)
 
 SEED = "campaign.seed"
 # The keys of `[experiment]` that change what a score means. So does the value of a fixed parameter.
@@ -45,7 +48,8 @@ def label(settings: dict[str, Any]) -> str:
     def brief(value: Any) -> str:
         return f"{value:g}" if isinstance(value, float) and float(f"{value:g}") == value else shown(value)
 
-    return ", ".join(f"{key} = {brief(value)}" for key, value in settings.items() if key != SEED) or "the study"
+    parts = [f"{key} = {brief(value)}" for key, value in settings.items() if key != SEED]
+    return ", ".join(parts) if parts else "the study"
 
 
 def compare(samples: list[Sample]) -> dict[str, Any]:
@@ -61,7 +65,8 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
         for peers in by_seed.values():
             left_out |= _unfit(peers)
         trials = {label(group.choice): _trials(group, unit, left_out) for group in rivals}
-        decisions[name] = decision = decide({setting: each for setting, each in trials.items() if each})
+        decision = decide({setting: each for setting, each in trials.items() if each})
+        decisions[name] = decision
         leaders = {seed: max(peers, key=lambda each: each.merit) for seed, peers in by_seed.items()}
         for group in rivals:
             chosen = decision.kind is Kind.RECOMMENDED and decision.choice == label(group.choice)
@@ -71,7 +76,7 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
     ]
     unanimous = len(chosen_ones) == len(problems) and all(each == chosen_ones[0] for each in chosen_ones)
     caveats = _caveats(samples)
-    sentences = [_verdict(decisions, groups, unit), *_omissions(left_out, len(samples)), *caveats[:MAX_NAMED]]
+    sentences = [_conclusion(decisions, groups, unit), *_omissions(left_out, len(samples)), *caveats[:MAX_NAMED]]
     return {
         "answer": " ".join(sentences),
         "warning": _false_aborts(list(rows.values())),
@@ -153,7 +158,7 @@ def _trials(group: _Group, unit: str, left_out: dict[str, str]) -> dict[int, Tri
 
 def _describe(group: _Group, unit: str, leaders: dict[int, Sample]) -> dict[str, Any]:
     results = [sample.result for sample in group.done.values()]
-    fates = Counter(_fate(leaders[seed], sample) for seed, sample in group.done.items())
+    champions = Counter(_effect_on_best_champion(leaders[seed], sample) for seed, sample in group.done.items())
     reached = [sample.to_target[unit] for sample in group.done.values() if sample.to_target]
     return {
         "label": group.label,
@@ -167,12 +172,14 @@ def _describe(group: _Group, unit: str, leaders: dict[int, Sample]) -> dict[str,
         "compute_to_target": estimate(reached),
         "aborted": estimate([result.counts["aborted"] for result in results]),
         "failed": estimate([result.counts["failed"] for result in results]),
-        **{f"champions_{fate}": fates[fate] for fate in ("killed", "kept", "unknown")},
+        "champions_killed": champions["killed"],
+        "champions_kept": champions["kept"],
+        "champions_unknown": champions["unknown"],
         "audit": dict(sum((sample.audits for sample in group.samples), Counter[str]())),
     }
 
 
-def _fate(leader: Sample, sample: Sample) -> str:
+def _effect_on_best_champion(leader: Sample, sample: Sample) -> str:
     """What the sample's rules would have done to the best champion of the same problem and seed."""
     run, trace, spec = leader.champion, leader.champion_trace, sample.campaign.spec
     if run is None or leader.merit <= sample.merit or spec.problem_with(run.params):
@@ -188,15 +195,17 @@ def _fate(leader: Sample, sample: Sample) -> str:
     try:
         if any(rule.function for rule in changed):
             verify(frozen.sources.checked, frozen.base)
-        (stop,) = Rejudge(recorded, spec.abort, frozen.base).stops(run, trace, baselines)
-    except PipelineError:
-        return "unknown"  # The rule's file has changed or gone, or fails on this trace.
+        (stop,) = RuleReplay(recorded, spec.abort, frozen.base).stops(run, trace, baselines)
+    except PipelineError as error:
+        # The rule's file has changed or gone, or fails on this trace. The answer's warning says that it is unknown.
+        logger.debug("cannot apply the rules of %s to %s: %s", sample.campaign.id, run.id, error)
+        return "unknown"
     if stop is not None and stop < math.inf:
         return "killed"
     return "unknown" if stop is None or spec.llm.judge == "act" else "kept"
 
 
-def _verdict(decisions: dict[str, Decision], groups: list[_Group], unit: str) -> str:
+def _conclusion(decisions: dict[str, Decision], groups: list[_Group], unit: str) -> str:
     words = unit.replace("_", "-")
     if len(decisions) == 1:
         return in_words(next(iter(decisions.values())), words)
@@ -235,4 +244,4 @@ def _false_aborts(rows: list[dict[str, Any]]) -> str | None:
         sentences.append(f"False aborts: {listed(killers)} would abort a better run than its champion.")
     if unknown:
         sentences.append(f"It is unknown whether {listed(unknown)} would abort a better run than its champion.")
-    return " ".join(sentences) or None
+    return " ".join(sentences) if sentences else None

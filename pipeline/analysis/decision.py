@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pipeline.analysis.intervals import CONFIDENCE, deviation, half_width
+from pipeline.analysis.intervals import CONFIDENCE, deviation, half_width, scale_of
 
 # The share of sweeps of equal settings that may claim a difference. Under 5%, as scores are seldom quite normal.
 FALSE_CLAIMS = 0.03
@@ -92,9 +92,9 @@ class _Paired:
     def __init__(self, trials: dict[str, list[Trial]]) -> None:
         self._trials = trials
         self._seeds = len(next(iter(trials.values())))
-        known = [trial.merit for each in trials.values() for trial in each if trial.merit is not None] or [0.0]
-        self._scale = max(map(abs, known)) or 1.0  # A gap between huge scores would overflow.
-        worst = min(known)  # Stands in for a champion that was not found.
+        known = [trial.merit for each in trials.values() for trial in each if trial.merit is not None]
+        self._scale = scale_of(known)  # A gap between huge scores would overflow.
+        worst = min(known, default=0.0)  # Stands in for a champion that was not found.
         self._merits = {
             name: [(worst if trial.merit is None else trial.merit) / self._scale for trial in each]
             for name, each in trials.items()
@@ -126,16 +126,18 @@ class _Paired:
         savings = [
             rival.cost - _charged(own, rival.failed) for own, rival in zip(self._trials[name], theirs, strict=True)
         ]
-        margin = half_width(deviation(savings), self._seeds, 1 - (1 - CONFIDENCE) / (len(self._trials) - 1))
+        confidence = 1 - (1 - CONFIDENCE) / (len(self._trials) - 1)  # Bonferroni's correction, for all the rivals.
+        margin = half_width(deviation(savings), self._seeds, confidence)
+        their_cost = sum(rival.cost for rival in theirs)
         return Contrast(
             other=other,
             score_gap=gap * self._scale,
             score_gap_low=(gap - half) * self._scale,
             score_gap_high=(gap + half) * self._scale,
-            saving=sum(savings) / (sum(rival.cost for rival in theirs) or 1),
+            saving=sum(savings) / (their_cost or 1),
             scored_better=self._better(name, other),
             cheaper=statistics.fmean(savings) > margin,
-            other_found_nothing=self.missing(other) == self._seeds > self.missing(name),
+            other_found_nothing=self.missing(other) == self._seeds and self.missing(name) < self._seeds,
         )
 
     def _gaps(self, name: str, other: str) -> list[float]:

@@ -9,9 +9,15 @@ CONFIDENCE = 0.95
 Estimate = dict[str, float | None]
 
 
+def scale_of(values: Sequence[float]) -> float:
+    """What to divide the values by to bring them within [-1, 1]."""
+    largest = max(map(abs, values), default=0.0)
+    return largest if largest else 1.0
+
+
 def deviation(values: Sequence[float]) -> float:
     """The sample's standard deviation, which is 0 for one value."""
-    scale = max(map(abs, values)) or 1.0
+    scale = scale_of(values)
     offsets = [value / scale - values[0] / scale for value in values]  # Equal values give exactly 0.
     mean = statistics.fmean(offsets)
     return scale * (math.hypot(*(offset - mean for offset in offsets)) / math.sqrt(max(len(values) - 1, 1)))

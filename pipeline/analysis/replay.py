@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pipeline.analysis.verdicts import Rejudge, Stop, with_baselines
+from pipeline.analysis.verdicts import RuleReplay, Stop, with_baselines
 from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment, Status
@@ -47,10 +47,11 @@ def spaced(low: float, high: float, count: float) -> list[float]:
 
 def _changed(abort: Abort, overrides: Sequence[str]) -> Abort:
     table = {"abort": abort.model_dump(exclude_defaults=True)}
-    for key, value in (pair for override in overrides for pair in parse_override(override)):
-        if not f"{key}.".startswith("abort."):
-            raise InputError(f"--set {key}: a replay can change only keys under abort")
-        assign(table, key, value)
+    for override in overrides:
+        for key, value in parse_override(override):
+            if key.split(".")[0] != "abort":
+                raise InputError(f"--set {key}: a replay can change only keys under abort")
+            assign(table, key, value)
     changed = validate(Abort, table["abort"], "abort")
     for name, rule in changed.rules.items():
         if (rule.text or rule.silence_s) and rule != abort.rules.get(name):
@@ -62,11 +63,12 @@ def _add(campaign: Campaign, abort: Abort, levels: list[float], totals: list[dic
     if levels and not abort.metric:
         raise InputError(f"{campaign.id} has no abort.metric for the thresholds; give --set abort.metric=NAME")
     history = campaign.history()
-    if history.champion and (missing := abort.watched - history.reported):
+    missing = abort.watched - history.reported
+    if history.champion and missing:
         raise InputError(f"{campaign.id} has no such trace: {unknown('metric', min(missing), history.reported)}")
-    rejudge = Rejudge(campaign.spec, abort, campaign.frozen.base, levels)
+    rule_replay = RuleReplay(campaign.spec, abort, campaign.frozen.base, levels)
     for run, trace, baselines in with_baselines(history, campaign.traces(), abort):
-        for total, stop in zip(totals, rejudge.stops(run, trace, baselines), strict=True):
+        for total, stop in zip(totals, rule_replay.stops(run, trace, baselines), strict=True):
             _count(total, run, stop, run is history.champion)
 
 
@@ -77,8 +79,16 @@ def _count(total: dict[str, float], run: Experiment, stop: Stop, is_champion: bo
     elif stop < math.inf:
         total["aborted"] += 1
         total["steps_saved"] += run.steps - stop
-        total["good_runs_lost"] += (run.audit or run).status is Status.DONE
+        final_status = run.audit.status if run.audit else run.status
+        if final_status is Status.DONE:
+            total["good_runs_lost"] += 1
     elif run.audit:
         total["steps_saved"] += run.steps - run.audit.steps
-    if is_champion:
-        total["champions_unknown" if stop is None else "champions_kept" if stop == math.inf else "champions_lost"] += 1
+    if not is_champion:
+        return
+    if stop is None:
+        total["champions_unknown"] += 1
+    elif stop == math.inf:
+        total["champions_kept"] += 1
+    else:
+        total["champions_lost"] += 1

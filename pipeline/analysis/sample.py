@@ -15,6 +15,8 @@ from pipeline.records.trace import Trace
 UNITS = ("steps", "core_seconds")
 EARLY_END = 0.5  # A champion that did less than this share of its peers' work is pointed out.
 MANY_FAILURES = 0.25  # Of a campaign's runs.
+MANY_FAILURES_AT_LEAST = 2  # One failure is never many, however small the campaign.
+MAX_LONE_STEP_IN_RUNS = 2  # A first step beyond this many finished runs' steps may include an earlier run's.
 
 
 @dataclass
@@ -62,14 +64,14 @@ class Sample:
     @property
     def steps_follow_work(self) -> bool:
         """A run that continues an earlier one, and is stopped at once, cannot tell which steps were its own."""
-        return not self.strides or self.longest_lone_step <= max(
-            RESTART_STRIDES * max(self.strides), 2 * self.full_run["steps"]
-        )
+        if not self.strides:
+            return True
+        plausible = max(RESTART_STRIDES * max(self.strides), MAX_LONE_STEP_IN_RUNS * self.full_run["steps"])
+        return self.longest_lone_step <= plausible
 
 
 def are_many(failures: int, runs: int) -> bool:
-    """One failure never is, however small the campaign."""
-    return failures >= max(MANY_FAILURES * runs, 2)
+    return failures >= max(MANY_FAILURES * runs, MANY_FAILURES_AT_LEAST)
 
 
 def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | None:
@@ -77,16 +79,20 @@ def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | N
     if target is None:
         return None
     first = next((run for run in runs if run.score is not None and sign * run.score >= sign * target), None)
-    spent = [run for run in runs if first and run.round <= first.round]
-    return {unit: sum(getattr(run, unit) for run in spent) for unit in UNITS} if first else None
+    if first is None:
+        return None
+    spent = [run for run in runs if run.round <= first.round]
+    return {unit: sum(getattr(run, unit) for run in spent) for unit in UNITS}
 
 
 def _audits(history: History, runs: list[Experiment]) -> Counter[str]:
     sign, best = history.spec.experiment.sign, history.champion.score if history.champion else None
     audits = Counter[str]()
-    for audit in filter(None, (run.audit for run in runs)):
+    for audit in (run.audit for run in runs if run.audit):
         better = audit.score is not None and (best is None or sign * (audit.score - best) > 0)
-        audits.update(audited=1, false_aborts=audit.status is Status.DONE, better_than_champion=better)
+        audits["audited"] += 1
+        audits["false_aborts"] += 1 if audit.status is Status.DONE else 0
+        audits["better_than_champion"] += 1 if better else 0
     return audits
 
 
@@ -95,7 +101,8 @@ def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
     spec, champion = history.spec, history.champion
     if champion is None:
         return
-    if not spec.experiment.success and (usual := _ended_early(champion, done)):
+    usual = _ended_early(champion, done)
+    if usual and not spec.experiment.success:
         cure = "set experiment.success" if spec.experiment.command else "have the function raise an error then"
         yield (
             f"the champion {champion.id} ended far sooner than its peers, after {champion.steps:g} steps against "

@@ -34,8 +34,8 @@ def with_baselines(
                 peers.add(run.order, trace)
 
 
-class Rejudge:
-    """Applies the rules of `abort`, with each of the rising `thresholds`, to runs that were made under `study`."""
+class RuleReplay:
+    """Applies the rules of `abort`, with each of the rising `thresholds`, to runs that were made under `spec`."""
 
     def __init__(self, spec: CampaignSpec, abort: Abort, base: Path, thresholds: Sequence[float] = ()) -> None:
         recorded, self._numbered = spec.abort, spec.experiment.numbers_steps
@@ -45,9 +45,9 @@ class Rejudge:
         self._changed = {name: rule for name, rule in abort.rules.items() if rule != recorded.rules.get(name)}
         short_forms = {(each.metric, each.warmup, each.patience) for each in (recorded, abort)}
         self._same_short_form = len(short_forms) == 1
-        self._stricter_on_nonfinite = abort.nonfinite_patience < recorded.nonfinite_patience or bool(
-            set(recorded.allow_nonfinite) - set(abort.allow_nonfinite)
-        )
+        less_patient = abort.nonfinite_patience < recorded.nonfinite_patience
+        no_longer_allowed = set(recorded.allow_nonfinite) - set(abort.allow_nonfinite)
+        self._stricter_on_nonfinite = less_patient or bool(no_longer_allowed)
 
     def stops(self, run: Experiment, trace: Trace, baselines: Baselines) -> list[Stop]:
         """One for each threshold. Raises PipelineError if a rule function fails."""
@@ -76,7 +76,8 @@ class Rejudge:
         for name, rule in rules.items():
             series = trace.metrics.get(rule.metric or "")
             if rule.text or rule.silence_s or (rule.function and trace.thinned):
-                stops += [None] if name in self._changed or rule.function else []
+                if name in self._changed or rule.function:
+                    stops.append(None)
             elif series and series.thinned:
                 stops += self._on_thinned(series, rule)
             else:
@@ -106,18 +107,21 @@ class Rejudge:
     def _on_thinned(self, series: Series, rule: Rule) -> list[Stop]:
         """A thinned series keeps its extremes, which can settle a bound and nothing else."""
         bounds = [(sign, bound) for sign, bound in ((1, rule.above), (-1, rule.below)) if bound is not None]
-        stops = [self._crossings(series, rule, sign, [sign * bound])[0] for sign, bound in bounds]
-        return stops or [None]
+        if not bounds:
+            return [None]
+        return [self._crossings(series, rule, sign, [sign * bound])[0] for sign, bound in bounds]
 
     def _by_thresholds(self, run: Experiment, trace: Trace) -> list[Stop]:
         rule = self._short_form
-        if not (rule and (series := trace.metrics.get(rule.metric or ""))):
+        series = trace.metrics.get(rule.metric or "") if rule else None
+        if rule is None or series is None:
             return [math.inf] * len(self._thresholds)
         stops = self._crossings(series, rule, 1, self._thresholds)
         if not (series.thinned and self._same_short_form):
             return stops
         # The threshold that the run had settles those on one side of it.
-        had, fired = self._recorded.threshold, run.verdict and run.verdict.rule == "threshold"
+        had = self._recorded.threshold
+        fired = run.verdict is not None and run.verdict.rule == "threshold"
         for index, threshold in enumerate(self._thresholds):
             if fired and threshold <= had:
                 stops[index] = _earliest([stops[index], run.steps])
@@ -138,7 +142,10 @@ class Rejudge:
             if patience > 1:
                 place.move_to(step)
             if step > rule.warmup:
-                recent.append(max(recent.pop(), value) if recent and place.count == last_count else value)
+                if recent and place.count == last_count:
+                    recent[-1] = max(recent[-1], value)  # A step is broken if any of its values is.
+                else:
+                    recent.append(value)
                 last_count = place.count
                 while len(stops) < len(levels) and len(recent) == patience and min(recent) > levels[len(stops)]:
                     stops.append(cost)
@@ -168,4 +175,5 @@ def _ceiling(series: Series, values: list[float], warmup: float) -> float:
     # A stretch at the warm-up's edge may have kept only points from inside it.
     near = {stretch + offset for stretch in awake for offset in (-1, 0, 1)}
     points = zip(series.positions, values, strict=True)
-    return max((value for position, value in points if position // width in near and value == value), default=-math.inf)
+    nearby = (value for position, value in points if position // width in near)
+    return max((value for value in nearby if not math.isnan(value)), default=-math.inf)
