@@ -3,24 +3,19 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from pipeline.analysis.compare import compare
 from pipeline.analysis.sample import Sample
-from pipeline.records.campaign import Result
 from pipeline.records.exchanges import tally
 from pipeline.records.files import write_atomically
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.trace import Trace
 from pipeline.report import page, tables
+from pipeline.report.results import Gathered
 
-
-@dataclass(frozen=True)
-class Gathered:
-    results: dict[str, Result]
-    comparison: dict[str, Any]
+__all__ = ["Gathered", "gather", "read_campaigns", "summarise"]
 
 
 def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, History, dict[str, Trace]]]:

@@ -18,63 +18,101 @@ from pipeline.records.files import last_lines
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.trace import Series, Trace
+from pipeline.report.formatting import number, plain
+from pipeline.report.results import comparison_table
 from pipeline.report.tables import strict
-from pipeline.report.terminal import comparison_table, number, plain
 
 # What all campaigns share.
 MAX_RUN_VALUES = 1_000_000
 MAX_TRACE_POINTS = 250_000
+MAX_CURVE_POINTS = 50_000
 MAX_LOG_CHARACTERS = 2_000_000
+
+# Of one campaign, whatever its share of those.
+MAX_RUNS = 5000
+MAX_TRACES = 100  # Of the lost runs, and as many again of all runs.
+MAX_POINTS_PER_TRACE = 400
+MIN_CURVE_POINTS = 20
+MIN_REASON_CHARACTERS = 200  # Of why it ended.
+MAX_METRICS = 8
+MAX_METRICS_IN_LARGE_SWEEP = 2
+LARGE_SWEEP = 20  # Campaigns.
+
+# Of one run.
+VALUES_BESIDE_PARAMETERS = 5  # Its id, status, score, start and seconds.
+MIN_POINTS_PER_TRACE = 30  # Fewer runs are traced, rather than each with less than about this.
+MAX_RUN_REASON_CHARACTERS = 300
+MAX_RUN_LOG_CHARACTERS = 1500
+LOST_ROW_CHARACTERS = 50  # What a lost run's row is charged beside its log.
+
+GZIP_LEVEL = 6  # zlib's usual balance of time and size; gzip.compress would take 9.
 
 
 def _short(value: Any) -> Any:
+    """A float to five digits, or None if JSON lacks it."""
     if not isinstance(value, float):
         return value
+    if not math.isfinite(value):
+        return None
     rounded = float(f"{value:.5g}")  # This takes the largest floats to infinity.
-    return rounded if math.isfinite(rounded) else value if math.isfinite(value) else None
+    return rounded if math.isfinite(rounded) else value
 
 
-def _spread(items: list[Any], most: int) -> list[Any]:
+def _thinned(items: list[Any], most: int) -> list[Any]:
     """At most that many, evenly spaced, with the last."""
-    return items[:: -math.ceil(len(items) / max(most, 1)) or 1][::-1]
+    if not items:
+        return []
+    stride = math.ceil(len(items) / max(most, 1))
+    first = (len(items) - 1) % stride
+    return items[first::stride]
 
 
 def _outline(series: Series, most: int) -> list[list[Any]]:
     peak = series.values.index(max(series.values))
-    kept = sorted({0, peak, *_spread(list(range(len(series.steps))), most)})
+    kept = sorted({0, peak, *_thinned(list(range(len(series.steps))), most)})
     return [[series.steps[index] for index in kept], [_short(series.values[index]) for index in kept]]
+
+
+def _runs_shown(
+    everything: list[Experiment], leading: list[Experiment], parameters: int, campaigns: int
+) -> list[Experiment]:
+    """An even sample of the runs, with the `leading` ones, in order of id."""
+    most = min(MAX_RUNS, MAX_RUN_VALUES // campaigns // (parameters + VALUES_BESIDE_PARAMETERS))
+    chosen = {run.order: run for run in (*_thinned(everything, most), *leading)}
+    return [chosen[order] for order in sorted(chosen)]
+
+
+def _metrics_shown(reported: set[str], watched: set[str], campaigns: int) -> list[str]:
+    """The watched ones come first."""
+    most = MAX_METRICS if campaigns < LARGE_SWEEP else MAX_METRICS_IN_LARGE_SWEEP
+    return [*sorted(reported & watched), *sorted(reported - watched)][:most]
 
 
 def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: Folder) -> dict[str, Any]:
     """What the page shows of one campaign."""
-    campaign, champion, count = sample.campaign, sample.result.champion, len(folder.campaigns)
+    campaign, champion, campaigns = sample.campaign, sample.result.champion, len(folder.campaigns)
     free, everything = campaign.spec.free, history.experiments
     leading = [run for run in everything if champion and run.id == champion.id]
-    chosen = {
-        run.order: run
-        for run in (*_spread(everything, min(5000, MAX_RUN_VALUES // count // (len(free) + 5))), *leading)
-    }
-    runs = [chosen[order] for order in sorted(chosen)]
+    runs = _runs_shown(everything, leading, len(free), campaigns)
     lost = [run for run in runs if run.status is not Status.DONE]
-    metrics = sorted(history.reported, key=lambda name: (name not in campaign.spec.watched, name))[
-        : 8 if count < 20 else 2
-    ]
-    points = MAX_TRACE_POINTS // count // max(len(metrics), 1)
-    traced = {
-        run.id: run
-        for run in (*leading, *_spread(lost, min(points // 60, 100)), *_spread(runs, min(points // 60, 100)))
-    }
+    metrics = _metrics_shown(history.reported, campaign.spec.watched, campaigns)
+    points_per_metric = MAX_TRACE_POINTS // campaigns // max(len(metrics), 1)
+    # Half of the points go to lost runs, and half to runs of any kind.
+    most_traces = min(points_per_metric // 2 // MIN_POINTS_PER_TRACE, MAX_TRACES)
+    traced = {run.id: run for run in (*leading, *_thinned(lost, most_traces), *_thinned(runs, most_traces))}
+    points_per_trace = min(points_per_metric // max(len(traced), 1), MAX_POINTS_PER_TRACE)
+    log_characters = MAX_LOG_CHARACTERS // campaigns
     began = min((run.started for run in runs if run.started), default=0)
     return {
         "id": campaign.id,
         "group": label(campaign.frozen.settings),
         "status": sample.result.status.value,
-        "reason": plain(sample.result.reason)[: 200 + MAX_LOG_CHARACTERS // count],
-        "champion": champion and strict(champion.model_dump()),
+        "reason": plain(sample.result.reason)[: MIN_REASON_CHARACTERS + log_characters],
+        "champion": strict(champion.model_dump()) if champion else None,
         "rerun": shlex.join(["python", "-m", "pipeline", "rerun", str(folder.path), campaign.id]),
         "logarithmic": {name: parameter.log for name, parameter in free.items()},
         "total": len(everything),
-        "curve": _curve(history, max(20, 50_000 // count)),
+        "curve": _curve(history, max(MIN_CURVE_POINTS, MAX_CURVE_POINTS // campaigns)),
         "runs": {
             "id": [run.id for run in runs],
             "status": [run.status.value for run in runs],
@@ -85,14 +123,14 @@ def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: F
         },
         "traces": {
             name: {
-                run.id: _outline(traces[run.id].metrics[name], min(points // len(traced), 400))
+                run.id: _outline(traces[run.id].metrics[name], points_per_trace)
                 for run in traced.values()
                 if run.id in traces and name in traces[run.id].metrics
             }
             for name in metrics
         },
         "stops": {run.id: run.verdict.step if run.verdict else run.steps for run in traced.values()},
-        "lost": _explained(lost, sample, MAX_LOG_CHARACTERS // count),
+        "lost": _explained(lost, sample, log_characters),
     }
 
 
@@ -104,7 +142,7 @@ def _curve(history: History, most: int) -> dict[str, list[Any]]:
         "core_seconds": list(itertools.accumulate(sum(run.core_seconds for run in runs) for runs in rounds)),
         "best": history.bests_so_far,
     }
-    return {name: list(map(_short, _spread(values, most))) for name, values in curve.items()}
+    return {name: list(map(_short, _thinned(values, most))) for name, values in curve.items()}
 
 
 def _explained(lost: list[Experiment], sample: Sample, budget: int) -> list[list[Any]]:
@@ -114,11 +152,13 @@ def _explained(lost: list[Experiment], sample: Sample, budget: int) -> list[list
         reason, _, log = plain(run.reason).partition("\n")
         if run.audit:
             reason += f". Audited: it went on to end as {run.audit.status.value}, with score {number(run.audit.score)}"
-        if budget > 0:
-            log = (log or plain(last_lines(sample.campaign.run_path(run.id) / "output.log")))[-1500:]
-        log = log * (budget > 0)
-        budget -= len(log) + 50
-        rows.append([run.id, run.status.value, reason[:300], log])
+        if budget <= 0:
+            log = ""
+        elif not log:
+            log = plain(last_lines(sample.campaign.run_path(run.id) / "output.log"))
+        log = log[-MAX_RUN_LOG_CHARACTERS:]
+        budget -= len(log) + LOST_ROW_CHARACTERS
+        rows.append([run.id, run.status.value, reason[:MAX_RUN_REASON_CHARACTERS], log])
     return rows
 
 
@@ -132,7 +172,7 @@ def render(folder: Folder, comparison: dict[str, Any], samples: list[Sample], de
         groups=comparison_table(comparison),
         samples=samples,
         number=number,
-        data=base64.b64encode(gzip.compress(data.encode(), 6)).decode(),
+        data=base64.b64encode(gzip.compress(data.encode(), GZIP_LEVEL)).decode(),
         plotly=resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8"),
         script=ours.joinpath("page.js").read_text(encoding="utf-8"),
     )

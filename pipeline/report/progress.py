@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.console import Group
 from rich.live import Live
@@ -12,10 +12,13 @@ from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job, LiveRun
 from pipeline.records.standing import Standing
-from pipeline.report.terminal import console, number, say, table
+from pipeline.report.formatting import number
+from pipeline.report.terminal import console, say, table
 
 MAX_ROWS = 16
+MAX_METRICS = 3  # Shown for a live run.
 RUNS_INTERVAL_S = 5
+REST_PER_WORK = 20  # A refresh is followed by this many times its duration, so that it takes at most 5% of a core.
 
 
 class Follower:
@@ -32,11 +35,11 @@ class Follower:
         for entry in self._journal:
             standing.update([entry])
             if control := entry.control:
-                outcome = control.reason.partition("\n")[0] or control.status.value
+                outcome = _first_line(control.reason) or control.status.value
                 yield f"{self.campaign.id}: {control.id} was run again to test the machine: {outcome}"
             if run := entry.ended:
                 if run.status is not Status.DONE:
-                    yield f"{self.campaign.id}: {run.id} {run.status.value}: {run.reason.partition(chr(10))[0]}"
+                    yield f"{self.campaign.id}: {run.id} {run.status.value}: {_first_line(run.reason)}"
                 if run.status is not Status.INTERRUPTED and standing.round_ended(run.round):
                     yield f"{self.campaign.id}: round {run.round} ended, best so far {number(self.best)}"
 
@@ -50,6 +53,10 @@ class Follower:
         return [self.campaign.id, f"{standing.rounds_begun}/{standing.spec.campaign.rounds}", self.best, *counts]
 
 
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0]
+
+
 def live_runs(jobs: list[Job]) -> list[LiveRun]:
     return [run for job in jobs if job.lease.holder() for run in job.running().runs]
 
@@ -57,17 +64,30 @@ def live_runs(jobs: list[Job]) -> list[LiveRun]:
 def _name_stragglers(runs: list[LiveRun], named: set[tuple[str, str, float]]) -> None:
     """Each attempt at a run is named once."""
     for run in runs:
-        if run.straggles and (key := (run.campaign, run.experiment, run.started)) not in named:
-            named.add(key)
+        attempt = (run.campaign, run.experiment, run.started)
+        if run.straggles and attempt not in named:
+            named.add(attempt)
             say(run.as_straggler())
 
 
 def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
     follower = followers[run.campaign]
     watched = follower.campaign.spec.watched
-    names = sorted(run.metrics, key=lambda name: name not in watched)[:3]
-    latest = ", ".join(f"{name} = {number(run.metrics[name])}" for name in names) or "no report yet"
+    names = sorted(run.metrics, key=lambda name: name not in watched)[:MAX_METRICS]
+    latest = ", ".join(f"{name} = {number(run.metrics[name])}" for name in names) if names else "no report yet"
     return [run.campaign, run.experiment, run.step, latest, number(follower.best)]
+
+
+def _live_tables(followers: Iterable[Follower], run_rows: list[list[object]]) -> Group:
+    """The campaigns, those with runs pending first, and below them any live runs."""
+    campaigns = sorted(followers, key=lambda follower: not follower.standing.pending)
+    most = MAX_ROWS // 2 if run_rows else MAX_ROWS
+    columns = ["campaign", "round", "best", "done", "aborted", "failed"]
+    tables = [table(columns, (follower.row() for follower in campaigns[:most]))]
+    if run_rows:
+        columns = ["campaign", "running", "step", "latest"]
+        tables.append(table(columns, (row[: len(columns)] for row in run_rows[:MAX_ROWS])))
+    return Group(*tables)
 
 
 @contextlib.contextmanager
@@ -81,7 +101,8 @@ def progress(
 
     def tick() -> None:
         nonlocal followers, due, runs_due
-        if (start := time.monotonic()) < due:
+        start = time.monotonic()
+        if start < due:
             return
         for follower in followers.values():
             for line in follower.news():
@@ -100,13 +121,8 @@ def progress(
                 for row in runs[:MAX_ROWS]:
                     say("{}: {} running, step {}: {}; best so far {}".format(*row))
         if live.console.is_terminal:
-            active = sorted(followers.values(), key=lambda follower: not follower.standing.pending)[:MAX_ROWS]
-            columns = ["campaign", "round", "best", "done", "aborted", "failed"]
-            shown = [table(columns, (follower.row() for follower in active[: MAX_ROWS // 2 if runs else None]))]
-            if runs:
-                shown.append(table(["campaign", "running", "step", "latest"], (row[:4] for row in runs[:MAX_ROWS])))
-            live.update(Group(*shown), refresh=True)
-        due = time.monotonic() + max(interval_s, 20 * (time.monotonic() - start))  # At most 5% of a core.
+            live.update(_live_tables(followers.values(), runs), refresh=True)
+        due = time.monotonic() + max(interval_s, REST_PER_WORK * (time.monotonic() - start))
 
     live = Live(console=console(), auto_refresh=False, transient=True)
     with live if live.console.is_terminal else contextlib.nullcontext():

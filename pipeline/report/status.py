@@ -9,6 +9,8 @@ from pipeline.records.job import Job
 from pipeline.report.progress import live_runs, progress
 from pipeline.report.terminal import say, show_reasons, show_table
 
+POLL_S = 0.5
+
 
 def show_status(folder: Folder) -> None:
     jobs = folder.jobs()
@@ -22,8 +24,8 @@ def show_status(folder: Folder) -> None:
             state = activity[job.name] if job else "waiting"
         states[state] += 1
         rounds = f"{len(result.history)}/{folder.campaigns[name].spec.campaign.rounds}"
-        best = result.champion and result.champion.score
-        rows.append([name, state, job and (job.ticket.id or job.name), rounds, best, *result.counts.values()])
+        best = result.champion.score if result.champion else None
+        rows.append([name, state, _job_label(job) if job else None, rounds, best, *result.counts.values()])
     show_table(["campaign", "status", "job", "round", "best", "done", "aborted", "failed"], rows)
     show_reasons(results)
     for run in live_runs([job for job in jobs if activity[job.name] == "running"]):
@@ -50,10 +52,15 @@ def watch_status(folder: Folder) -> None:
     if at_work():
         with progress(lambda: jobs, folder, show_runs=True) as tick:
             while at_work():
-                time.sleep(0.5)
+                time.sleep(POLL_S)
                 jobs = folder.open_jobs()
                 tick()
         show_status(folder)
+
+
+def _job_label(job: Job) -> str:
+    """The scheduler's id for the job or, until it has one, our own name."""
+    return job.ticket.id or job.name
 
 
 def _activity(job: Job) -> str:

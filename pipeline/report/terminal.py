@@ -1,10 +1,9 @@
-"""Tables of campaigns for a terminal or a log."""
+"""Printing lines, tables and a sweep's results to a terminal or a log."""
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -12,29 +11,22 @@ from rich.table import Table
 
 from pipeline.records.campaign import Result
 from pipeline.records.history import CampaignStatus
+from pipeline.report.formatting import number, plain
+from pipeline.report.results import Gathered, campaign_table, comparison_table
 
-if TYPE_CHECKING:
-    from pipeline.report.gather import Gathered
+__all__ = ["console", "number", "say", "show_reasons", "show_results", "show_table", "table"]
 
 MAX_REASONS = 10
+LOG_WIDTH = 240  # Characters, where there is no terminal to give a width.
 
 
 def console() -> Console:
     """Prints text as it is. Without a terminal, no line is folded."""
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 240)
-
-
-def plain(text: str) -> str:
-    """A solver's words, without anything that a terminal would obey."""
-    return re.sub(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else LOG_WIDTH)
 
 
 def say(text: str) -> None:
     print(plain(text), flush=True)
-
-
-def number(value: Any) -> str:
-    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
@@ -50,63 +42,32 @@ def show_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     console().print(table(columns, rows))
 
 
-def comparison_table(comparison: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
-    """The columns that say something, and a row for each setting."""
-
-    def interval(estimate: dict[str, float] | None) -> str | None:
-        if estimate is None:
-            return None
-        mean = f"{float(estimate['mean']):.5g}"
-        if estimate["high"] is None:
-            return mean
-        half = float(f"{float(estimate['high']) - float(estimate['mean']):.2g}")
-        return f"{mean} +/- {half:g}"
-
-    unit, rows = comparison["compute_unit"].replace("_", "-"), []
-    for group in comparison["groups"]:
-        audit, done = group["audit"], group["statuses"].get("done", 0)
-        row = {
-            "setting": group["label"],
-            "campaigns": ", ".join(f"{count} {status}" for status, count in group["statuses"].items()),
-            "score": interval(group["score"]),
-            "no champion": group["without_champion"],
-            unit: interval(group["compute"]),
-            f"{unit} to target": group["reached_target"]
-            and f"{interval(group['compute_to_target'])} ({group['reached_target']} of {done})",
-            "aborted": interval(group["aborted"]),
-            "failed": interval(group["failed"]) if group["failed"] and group["failed"]["mean"] else 0,
-            "champions killed": group["champions_killed"],
-            "unknown if killed": group["champions_unknown"],
-            "false aborts": audit and f"{audit.get('false_aborts', 0)} of {audit['audited']} audited",
-        }
-        rows.append(row)
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    return columns, [[row[name] if row[name] != {} else None for name in columns] for row in rows]
-
-
-def show_results(gathered: "Gathered") -> None:
+def show_results(gathered: Gathered) -> None:
     """Print one row per campaign, why any of them is not done, and the comparison."""
-    results, rows = gathered.results, []
-    for name, result in results.items():
-        best = result.champion
-        params = best and f"{best.id} " + " ".join(f"{key}={number(value)}" for key, value in best.params.items())
-        rows.append([name, result.status.value, best and best.score, *result.counts.values(), result.steps, params])
-    show_table(["campaign", "status", "score", "done", "aborted", "failed", "steps", "champion"], rows)
-    for role in ("planner", "judge"):
-        counts = Counter[str]()
-        for result in results.values():
-            counts.update((result.llm or {}).get(role, {}))
-        if counts:
-            say(f"LLM {role}: " + ", ".join(f"{count} {what}" for what, count in counts.items()))
+    results, comparison = gathered.results, gathered.comparison
+    show_table(*campaign_table(results))
+    _show_llm_counts(results)
     show_reasons(results)
     if len(results) > 1:
         say("")
-        if len(gathered.comparison["groups"]) < len(results):
-            show_table(*comparison_table(gathered.comparison))
-        say("\n".join(filter(None, [gathered.comparison["answer"], gathered.comparison["warning"]])))
+        if len(comparison["groups"]) < len(results):
+            show_table(*comparison_table(comparison))
+        say(comparison["answer"])
+        if comparison["warning"]:
+            say(comparison["warning"])
     else:
-        for caveat in gathered.comparison["caveats"]:
+        for caveat in comparison["caveats"]:
             say(f"\n{caveat}")
+
+
+def _show_llm_counts(results: Mapping[str, Result]) -> None:
+    for role in ("planner", "judge"):
+        counts = Counter[str]()
+        for result in results.values():
+            if result.llm:
+                counts.update(result.llm.get(role, {}))
+        if counts:
+            say(f"LLM {role}: " + ", ".join(f"{count} {what}" for what, count in counts.items()))
 
 
 def show_reasons(results: Mapping[str, Result]) -> None:
@@ -115,6 +76,7 @@ def show_reasons(results: Mapping[str, Result]) -> None:
         if result.status is not CampaignStatus.DONE and result.reason:
             reasons.setdefault(f"{result.status.value}: {result.reason}", []).append(name)
     for reason, names in list(reasons.items())[:MAX_REASONS]:
-        say(f"\n{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}")
+        others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+        say(f"\n{names[0]}{others}: {reason}")
     if len(reasons) > MAX_REASONS:
         say(f"\nsummary.json has {len(reasons) - MAX_REASONS} more reasons.")

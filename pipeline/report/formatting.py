@@ -1,0 +1,29 @@
+"""Values as text, for the terminal and the page alike."""
+
+import re
+from typing import Any
+
+_ESCAPES_AND_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """A solver's words, without anything that a terminal would obey."""
+    return _ESCAPES_AND_CONTROLS.sub("", text)
+
+
+def number(value: Any) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def interval(estimate: dict[str, float] | None) -> str | None:
+    """An estimate from `summary.json`, as its mean and, if it has one, the half-width of its interval."""
+    if estimate is None:
+        return None
+    mean = float(estimate["mean"])  # The summary has infinity as text.
+    if estimate["high"] is None:
+        return f"{mean:.5g}"
+    half_width = float(estimate["high"]) - mean
+    rounded = float(f"{half_width:.2g}")
+    return f"{mean:.5g} +/- {rounded:g}"
