@@ -1,6 +1,6 @@
-"""Runs inside Dragon, and prints what the tests of the workarounds look at."""
+"""Runs inside Dragon, and prints what the tests of the patches look at."""
 
-from pipeline.runtime import workarounds  # isort: skip
+from pipeline.runtime.patches.batch import PinnedBatch  # isort: skip
 
 import contextlib
 import faulthandler
@@ -11,8 +11,10 @@ import threading
 import time
 from queue import Empty
 
-from pipeline.campaign.board import Address, Board
+from pipeline.campaign.board import Address, Board, OutputStore
+from pipeline.campaign.state import HeldOutput
 from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, new_board_dict, new_queue
+from pipeline.runtime.patches.waiting import attach_dict
 
 
 def describe(queue, seconds):
@@ -21,11 +23,11 @@ def describe(queue, seconds):
 
 
 faulthandler.dump_traceback_later(60, exit=True)
-batch = workarounds.PinnedBatch(OUTPUT_BYTES_PER_NODE)
+batch = PinnedBatch(OUTPUT_BYTES_PER_NODE)
 messages, queue = new_board_dict(), new_queue(None)
 for seconds in [600] * 2 * os.cpu_count() + [0]:
     batch.start_on(0, describe, queue, seconds)
-seen = {"task": queue.get(timeout=60), "remembered": len(batch._task_log_tasks) + batch.cq.qsize()}
+seen = {"task": queue.get(timeout=60), "remembered": len(batch.handle._task_log_tasks) + batch.handle.cq.qsize()}
 
 (monitor, *_) = (thread for thread in threading.enumerate() if "monitor" in thread.name)
 clock = time.pthread_getcpuclockid(monitor.ident)
@@ -33,15 +35,17 @@ before = time.clock_gettime(clock)
 time.sleep(1)
 seen["monitor_cpu_s"] = time.clock_gettime(clock) - before
 
-board = Board(Address(messages.serialize(), batch.results_ddict.serialize(), queue, [new_queue(None)]))
-stored = [board.put_output(str(number), bytes(17 << 20)) for number in range(9)]
-board.raise_flag(0, "run", b"stop")
-seen["stored"], seen["flag"] = stored, board.flag(board.next_flagged(0)).decode()
+address = Address(messages.serialize(), batch.store_address, queue, [new_queue(None)])
+board, store = Board(attach_dict(address.messages), address), OutputStore(attach_dict(address.store))
+stored = [store.put(str(number), bytes(17 << 20)) for number in range(9)]
+board.raise_flag(0, "run")
+seen["stored"], seen["flags"] = stored, [board.next_flag(0)]
 board.clear_flag(0, "run")
+seen["flags"].append(board.next_flag(0))
 for number in range(sum(stored)):
-    board.free_output(str(number), 17 << 20)
-seen["keys"] = len(batch.results_ddict)
-seen["room_again"] = board.put_output("next", bytes(30 << 20))
+    store.free(HeldOutput(str(number), 17 << 20))
+seen["keys"] = [key for key in batch.handle.results_ddict.keys() if key.startswith("output:")]  # noqa: SIM118
+seen["room_again"] = store.put("next", bytes(30 << 20))
 
 before = time.thread_time()
 for _ in range(20):

@@ -297,8 +297,8 @@ def test_the_time_for_which_a_job_is_suspended_is_not_the_runs(program, tmp_path
 
     script = shell("echo $$ > pid; for n in $(seq 8); do echo step $n res 1; sleep .1; done; echo final 1")
     with meanwhile(tmp_path, suspend):
-        outcome = program(script, timeout_s=2.5, rules={"quiet": {"silence_s": 2}}).outcome
-    assert (outcome.status, outcome.seconds < 2.5) == (Status.DONE, True)
+        ran = program(script, timeout_s=2.5, rules={"quiet": {"silence_s": 2}})
+    assert (ran.outcome.status, ran.exit.seconds < 2.5) == (Status.DONE, True)
 
 
 def test_a_partial_score_is_no_result_if_the_solver_hears_the_schedulers_signal_first(program, tmp_path):

@@ -65,7 +65,9 @@ def _add(campaign: Campaign, abort: Abort, levels: list[float], totals: list[dic
     history = campaign.history()
     missing = abort.watched - history.reported
     if history.champion and missing:
-        raise InputError(f"{campaign.id} has no such trace: {unknown('metric', min(missing), history.reported)}")
+        raise InputError(
+            f"{campaign.id} has no such trace: {unknown('metric', min(missing), sorted(history.reported))}"
+        )
     rule_replay = RuleReplay(campaign.spec, abort, campaign.frozen.base, levels)
     for run, trace, baselines in with_baselines(history, campaign.traces(), abort):
         for total, stop in zip(totals, rule_replay.stops(run, trace, baselines), strict=True):

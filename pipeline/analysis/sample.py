@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.experiment import Experiment, Status
+from pipeline.records.findings import SAME_LENGTH
 from pipeline.records.history import CampaignStatus, History
 from pipeline.records.steps import RESTART_STRIDES
-from pipeline.records.supervision import SAME_LENGTH
 from pipeline.records.trace import Trace
 
 UNITS = ("steps", "core_seconds")

@@ -93,8 +93,8 @@ class Attempt:
         self._nodes_to_clear = 0
 
     def is_experiment(self, campaign: str, experiment: str) -> bool:
-        is_same_point = (self.owner.campaign.id, self.candidate.id) == (campaign, experiment)
-        return is_same_point and self.purpose is Purpose.EXPERIMENT
+        is_same_run = (self.owner.campaign.id, self.candidate.id) == (campaign, experiment)
+        return is_same_run and self.purpose is Purpose.EXPERIMENT
 
     def start(self, slot: Slot, mark: str, audited: bool) -> None:
         self._move_to(Phase.RUNNING)

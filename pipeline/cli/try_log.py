@@ -10,8 +10,8 @@ from pipeline.experiment.lines import Lines
 from pipeline.experiment.observer import Observer
 from pipeline.experiment.outcome import Outcome
 from pipeline.records.experiment import Report
+from pipeline.records.findings import describe_idle
 from pipeline.records.steps import StepCounter
-from pipeline.records.supervision import describe_idle
 from pipeline.report.terminal import number, say, show_table
 from pipeline.study.load import Study, load_study
 from pipeline.study.model import CampaignSpec

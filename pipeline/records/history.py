@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from pipeline.records.experiment import Candidate, Experiment, Idle, Status
+from pipeline.records.findings import Finding, findings
 from pipeline.records.journal import Entry
 from pipeline.records.standing import Standing, beats
-from pipeline.records.supervision import Finding, findings
 from pipeline.study.model import NEVER_REPEAT, CampaignSpec
 
 # The rules are held against this many of a campaign's first runs, so that a long one is not slowed or stopped late.

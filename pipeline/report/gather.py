@@ -23,6 +23,7 @@ def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, History, dict[str, 
         history, traces = campaign.history(), campaign.traces()
         result = campaign.result(history)
         result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
+        result.output = campaign.outputs.description(result.champion.id) if result.champion else None
         yield Sample.of(campaign, result, history, traces), history, traces
 
 

@@ -102,6 +102,7 @@ function showCampaign(campaign) {
   byId("reason").textContent = campaign.status === "done" ? "" : campaign.reason;
   const params = Object.entries(champion?.params ?? {}).map(([name, value]) => `\n  ${name} = ${JSON.stringify(value)}`);
   byId("champion").textContent = champion ? `Champion ${champion.id}, score ${champion.score}${params.join("")}` : "No champion";
+  byId("arrays").textContent = campaign.arrays.length ? ["Its output", ...campaign.arrays].join("\n  ") : "";
   byId("rerun").textContent = champion ? campaign.rerun : "";
   byId("shown").textContent = runs.id.length < campaign.total ? `Showing ${runs.id.length} of ${campaign.total} runs; experiments.csv has all.` : "";
   const names = Object.keys(runs.params);

@@ -17,6 +17,7 @@ from pipeline.records.experiment import Experiment, Status
 from pipeline.records.files import last_lines
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
+from pipeline.records.outputs import ArraySummary
 from pipeline.records.trace import Series, Trace
 from pipeline.report.formatting import number, plain
 from pipeline.report.results import comparison_table
@@ -109,6 +110,7 @@ def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: F
         "status": sample.result.status.value,
         "reason": plain(sample.result.reason)[: MIN_REASON_CHARACTERS + log_characters],
         "champion": strict(champion.model_dump()) if champion else None,
+        "arrays": [_array_line(name, summary) for name, summary in (sample.result.output or {}).items()],
         "rerun": shlex.join(["python", "-m", "pipeline", "rerun", str(folder.path), campaign.id]),
         "logarithmic": {name: parameter.log for name, parameter in free.items()},
         "total": len(everything),
@@ -132,6 +134,13 @@ def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: F
         "stops": {run.id: run.verdict.step if run.verdict else run.steps for run in traced.values()},
         "lost": _explained(lost, sample, log_characters),
     }
+
+
+def _array_line(name: str, array: ArraySummary) -> str:
+    shape = " x ".join(map(str, array.shape)) or "one value"
+    if array.low is None:
+        return f"{name}: {shape}, {array.dtype}"
+    return f"{name}: {shape}, {array.dtype}, from {number(array.low)} to {number(array.high)}"
 
 
 def _curve(history: History, most: int) -> dict[str, list[Any]]:

@@ -77,8 +77,8 @@ class Abort(Model):
             raise ValueError(f'threshold = {self.threshold} needs the name of what to watch, as in metric = "residual"')
         if self.metric is None and (self.warmup != -math.inf or self.patience != 1):
             raise ValueError("warmup and patience here belong to metric and threshold; give each rule its own")
-        short_form_name = "threshold" if self.metric else ""
-        if taken := self.rules.keys() & {*BUILT_IN_VERDICTS, short_form_name}:
+        reserved = {*BUILT_IN_VERDICTS, "threshold"} if self.metric else set(BUILT_IN_VERDICTS)
+        if taken := self.rules.keys() & reserved:
             name = min(taken)
             raise ValueError(f"rules.{name}: that name is taken by a built-in verdict; call this rule something else")
         return self

@@ -97,7 +97,7 @@ def _regex(text: str) -> str:
 
 Reference = Annotated[str, AfterValidator(_reference)]
 Regex = Annotated[str, AfterValidator(_regex)]
-Number = Annotated[float, BeforeValidator(_number)]
+Number = Annotated[float, BeforeValidator(_number), AfterValidator(_number)]  # The text "nan" becomes a float.
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 NotNegative = Annotated[Finite, Field(ge=0)]
