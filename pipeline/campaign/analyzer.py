@@ -2,13 +2,18 @@
 
 import functools
 import io
+import logging
+import zipfile
 from collections.abc import Callable
+from pathlib import Path
 
 from pipeline.campaign.board import OutputStore
 from pipeline.campaign.state import State
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
+
+logger = logging.getLogger(__name__)
 
 
 class Analyzer:
@@ -20,6 +25,7 @@ class Analyzer:
         self._attach = attach
 
     def analyze(self, state: State) -> State:
+        """Take the outcomes into the history, which ranks them. Only the champion's output is kept."""
         campaign, history = self._folder.campaigns[state["campaign"]], self._histories[state["campaign"]]
         before = history.champion
         history.update(state["outcomes"])
@@ -35,12 +41,17 @@ class Analyzer:
         """Read the arrays by their key. Those that the DDict had no room for, or an earlier job made, are in a file."""
         from pipeline.analysis.arrays import describe  # The head imports this module too, and needs no NumPy.
 
+        npz: Path | io.BytesIO = campaign.outputs.of_champion(champion)
         if held := state["champion_output"]:
             store = self._store(state["store"])
-            campaign.outputs.save_description(champion, describe(io.BytesIO(store.read(held))))
+            npz = io.BytesIO(store.read(held))
             store.free(held)
-        elif (path := campaign.outputs.of_champion(champion)).exists():
-            campaign.outputs.save_description(champion, describe(path))
+        try:
+            arrays = describe(npz)
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            logger.warning("%s: the output of %s cannot be described: %s", campaign.id, champion, error)
+        else:
+            campaign.outputs.save_description(champion, arrays)
 
     @functools.cached_property
     def _store(self) -> Callable[[str], OutputStore]:

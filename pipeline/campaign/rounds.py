@@ -1,10 +1,10 @@
 """The supervisor's work for one campaign: seeing each candidate through to a journalled outcome."""
 
-import queue
 import threading
 import time
 from collections import defaultdict
 from dataclasses import replace
+from queue import SimpleQueue
 
 from pipeline.campaign.board import OutputStore
 from pipeline.campaign.dispatcher import Dispatcher
@@ -49,7 +49,7 @@ class Rounds:
         self._dispatcher = dispatcher
         self._abort_requests = abort_requests
         self._job_ending = job_ending
-        self._inbox: queue.SimpleQueue[Ended | None] = queue.SimpleQueue()
+        self._inbox: SimpleQueue[Ended | None] = SimpleQueue()
         self._owner = Owner(campaign, Pace(campaign.spec), judge, self.recorder.best_score, self._inbox.put)
         # A run, its control and its second try may not fit in one job, so an earlier job's try counts.
         self._outage_test = OutageTest(campaign.spec.abort, earlier, tried_twice=history.restarted)

@@ -1,0 +1,86 @@
+"""The planner, the supervisor and the analyzer together, on simulated nodes and in random orders of events."""
+
+import numpy as np
+import pytest
+
+from pipeline.campaign.rounds import Outage, Stopping
+from pipeline.errors import PipelineError
+from pipeline.experiment.messages import Lost
+from pipeline.records.campaign import Result
+from pipeline.records.experiment import Status
+from pipeline.records.folder import Folder
+from tests.simulated_nodes import BAD_STEP, STEPS, Nodes, SimulatedJob, campaign_in, expected_status
+
+SEEDS = range(12)
+SETTINGS = ("campaign.candidates=6", "campaign.rounds=3")
+
+
+def assert_complete(campaign):
+    """Each run has the one outcome that its parameters give it, and the champion's output is kept and described."""
+    history = campaign.history()
+    runs = history.experiments
+    assert (len(runs), campaign.result().status) == (18, "done")
+    assert [run.status for run in runs] == [expected_status(run.params["x"]) for run in runs]
+    assert [run.steps for run in runs] == [BAD_STEP if run.verdict else STEPS for run in runs]
+    final = [entry for entry in campaign.journal() if entry.ended and entry.ended.status is not Status.INTERRUPTED]
+    assert len(final) == len(campaign.traces()) == 18
+    best = max(run.params["x"] for run in runs if run.status is Status.DONE)
+    assert history.champion.score == np.load(campaign.path / "champion.npz")["field"][0] == best
+    assert [path.stem for path in campaign.path.glob("outputs/*")] == [history.champion.id]
+    field = campaign.outputs.description(history.champion.id)["field"]
+    assert (field.shape, field.low, field.high) == ([2], best, 2 * best)
+
+
+@pytest.mark.parametrize("overlap", ["false", "true"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_outcomes_do_not_depend_on_the_order_of_events_or_on_lost_keepers(monkeypatch, out, seed, overlap):
+    campaign = campaign_in(out, *SETTINGS, f"campaign.overlap={overlap}", f"campaign.seed={seed}")
+    assert SimulatedJob(monkeypatch, campaign, Nodes(seed, lose=0.05)).run() is None
+    assert_complete(campaign)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_job_that_ends_at_any_moment_is_resumed_without_repeating_a_result(monkeypatch, out, seed):
+    campaign = campaign_in(out, *SETTINGS, f"campaign.seed={seed}")
+
+    def end_job(job):
+        if job.events == 1 + 2 * seed:
+            job.supervisor.stop()
+
+    assert isinstance(SimulatedJob(monkeypatch, campaign, Nodes(seed), end_job).run(), Stopping)
+    assert SimulatedJob(monkeypatch, campaign, Nodes(seed)).run() is None
+    assert_complete(campaign)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_outage_stops_the_campaign_and_blames_no_run(monkeypatch, out, seed):
+    campaign = campaign_in(out, *SETTINGS, f"campaign.seed={seed}")
+
+    def lose_licence(job):
+        job.nodes.is_down = job.nodes.is_down or bool(job.histories["main"].champion)
+
+    assert isinstance(SimulatedJob(monkeypatch, campaign, Nodes(seed), lose_licence).run(), Outage)
+    assert SimulatedJob(monkeypatch, campaign, Nodes(seed)).run() is None
+    assert_complete(campaign)
+
+
+def test_the_saved_result_is_the_journals_own_account_controls_included(monkeypatch, out):
+    campaign = campaign_in(out, *SETTINGS, "campaign.start=[{x=0.05}, {x=0.5}]")
+    SimulatedJob(monkeypatch, campaign, Nodes()).run()
+    assert campaign.stored_result() == Result.of(campaign.history())
+    assert campaign.stored_result().core_seconds == 18 + sum(bool(entry.control) for entry in campaign.journal()) > 18
+
+
+def test_a_run_that_is_lost_again_and_again_fails_the_campaign(monkeypatch, out):
+    nodes = Nodes()
+    nodes.advance = lambda *_: Lost("its keeper died")
+    with pytest.raises(PipelineError, match="interrupted 3 times"):
+        SimulatedJob(monkeypatch, campaign_in(out), nodes).run()
+
+
+def test_a_standing_request_aborts_a_run_that_is_planned_later_and_is_then_removed(monkeypatch, out):
+    campaign, nodes = campaign_in(out), Nodes()
+    Folder(out).aborts.add("main", "it1-e2")
+    SimulatedJob(monkeypatch, campaign, nodes).run()
+    assert campaign.history().experiments[6].verdict.rule == "manual"
+    assert not [key for key in nodes.started if "it1-e2" in key] and not Folder(out).aborts.pending()
