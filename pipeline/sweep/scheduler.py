@@ -3,19 +3,24 @@
 Parsl's own status calls are not used: they report failed and unknown jobs as completed, and one purged id freezes all.
 """
 
+import logging
 import os
 import re
 import subprocess
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import psutil
 
 from pipeline.records.job import Job
 
+logger = logging.getLogger(__name__)
+
 QUERY_TIMEOUT_S = 120
+NO_ANSWER = -1  # In place of the exit code of a command that could not start, or timed out.
+_MATCHES_NOTHING = r"(?!)"
 # An enclosing job's variables would leak into ours, SBATCH_* would override the script, and SQUEUE_* hide jobs.
 _MISLEADING = re.compile(
     r"SLURM_(?!CONF|JWT|CLUSTERS)|SLURMD_|SQUEUE_|SCANCEL_|SACCT_"
@@ -47,13 +52,21 @@ class JobStatus:
         return self.state in (State.QUEUED, State.RUNNING, State.STUCK)
 
 
+class Answer(NamedTuple):
+    """What a command gave. `code` is its exit code, or NO_ANSWER."""
+
+    code: int
+    stdout: str
+    stderr: str
+
+
 class Scheduler(ABC):
     name: ClassVar[str]
     commands: ClassVar[tuple[str, ...]] = ()
     provider: ClassVar[type[Any]]
     # What the submit command says when it is worth trying later, and when the job may exist all the same.
-    try_later: ClassVar[str] = r"(?!)"
-    in_doubt: ClassVar[str] = r"(?!)"
+    try_later: ClassVar[str] = _MATCHES_NOTHING
+    in_doubt: ClassVar[str] = _MATCHES_NOTHING
 
     @abstractmethod
     def look(self, jobs: list[Job]) -> dict[str, JobStatus]:
@@ -71,11 +84,13 @@ class Scheduler(ABC):
         """Where the provider is to write the job's script."""
         return str(job.path)
 
+    def being_submitted(self, jobs: list[Job]) -> set[str]:
+        """The names of the jobs whose submit command is still running. It may be that of a driver that has died."""
+        return set(script_users([job for job in jobs if job.ticket.id is None]))
 
-def call(
-    command: list[str] | str, timeout_s: float = QUERY_TIMEOUT_S, unset: tuple[str, ...] = ()
-) -> tuple[int, str, str]:
-    """Run a scheduler's command, and return its exit code, stdout and stderr. The code is -1 if it gave no answer."""
+
+def call(command: list[str] | str, timeout_s: float = QUERY_TIMEOUT_S, unset: tuple[str, ...] = ()) -> Answer:
+    """Run a scheduler's command. Failures are routine, and the caller decides what one means."""
     environment = {
         name: value for name, value in os.environ.items() if not _MISLEADING.match(name) and name not in unset
     }
@@ -91,17 +106,26 @@ def call(
             process_group=0,  # Ctrl-C must not leave a submission half done.
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        return -1, "", str(error)
-    return done.returncode, done.stdout, done.stderr
+        answer = Answer(NO_ANSWER, "", str(error))
+    else:
+        answer = Answer(done.returncode, done.stdout, done.stderr)
+    if answer.code != 0:
+        logger.debug("%s failed with code %d: %s", command, answer.code, answer.stderr.strip())
+    return answer
 
 
 def script_users(jobs: list[Job]) -> dict[str, int]:
     """By job name, a process on this machine that is submitting or running the job's script."""
-    scripts = {job.name: re.compile(rf"/{re.escape(name)}(\s|$)") for job in jobs if (name := job.script_name)}
-    found: dict[str, int] = {}
-    for process in psutil.process_iter(["cmdline"]) if scripts else ():
+    scripts = {}
+    for job in jobs:
+        if script_name := job.script_name:
+            scripts[job.name] = re.compile(rf"/{re.escape(script_name)}(\s|$)")
+    if not scripts:
+        return {}
+    pids: dict[str, int] = {}
+    for process in psutil.process_iter(["cmdline"]):
         line = " ".join(process.info["cmdline"] or ())
         for name, script in scripts.items():
             if script.search(line) and re.search(r"\b(sbatch|qsub|bash) ", line):
-                found.setdefault(name, process.pid)
-    return found
+                pids.setdefault(name, process.pid)
+    return pids
