@@ -1,5 +1,7 @@
 """Campaigns that share a job, and the decision whether they get another."""
 
+from typing import TypeVar
+
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder, finished_runs
 from pipeline.records.history import CampaignStatus
@@ -7,7 +9,9 @@ from pipeline.records.job import Cause, Job, Shape
 from pipeline.study.site import Site, seconds
 from pipeline.sweep.scheduler import JobStatus, State
 
-MAX_IDLE_EVICTIONS = 2
+T = TypeVar("T")
+
+MAX_IDLE_EVICTIONS = 2  # Further tries for a group whose jobs are evicted before they finish a run.
 HANGS_IF_QUIET_FOR = 0.5  # Of the run's age.
 
 
@@ -23,7 +27,18 @@ def shape_of(site: Site) -> Shape:
     )
 
 
+def packed(items: list[T], size: int) -> list[list[T]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def label_of(job: Job) -> str:
+    """What a message calls the job: the scheduler's id, once that is known."""
+    return job.ticket.id or job.name
+
+
 class Group:
+    """Campaigns that run in one job, and in its continuations."""
+
     def __init__(self, site: Site, folder: Folder, campaigns: list[Campaign], adopted: Job | None = None) -> None:
         self.campaigns = campaigns
         self.adopted = adopted  # A job that an earlier driver left open.
@@ -45,36 +60,58 @@ class Group:
         """Whether to submit another job. If not, each unfinished campaign's result says why."""
         progressed = finished_runs(self.campaigns) > job.ticket.finished_before
         self.campaigns = [campaign for campaign in self.campaigns if campaign.unfinished()]
-        adopted, self.adopted = self.adopted, None
-        if not self.campaigns or (adopted and (self._ended_before or not seen_alive)):
-            return bool(self.campaigns)  # Running the command again asks for a new try, however that job ended.
-        if verdict := self._reason_to_stop(job, status, progressed):
-            self.give_up(*verdict)
+        was_adopted = self.adopted is not None
+        self.adopted = None
+        if not self.campaigns:
+            return False
+        if was_adopted and (self._ended_before or not seen_alive):
+            return True  # Running the command again asks for a new try, however that job ended.
+        if reason := self._reason_to_stop(job, status, progressed):
+            self.give_up(*reason)
             return False
         self._continuations += 1
         return True
 
     def _reason_to_stop(self, job: Job, status: JobStatus, progressed: bool) -> tuple[CampaignStatus, str] | None:
-        ending, state, label = job.ending(), status.state, f"job {job.ticket.id or job.name}"
+        ending = job.ending()
         cause = ending.cause if ending else None
-        if state is State.CANCELLED:
-            return CampaignStatus.CANCELLED, f"{label} was cancelled in the scheduler: {status.words}"
+        if status.state is State.CANCELLED:
+            return CampaignStatus.CANCELLED, f"job {label_of(job)} was cancelled in the scheduler: {status.words}"
         if cause is Cause.STOPPED and self._site.scheduler == "local":
             return CampaignStatus.INCOMPLETE, "stopped; the same command resumes it"
-        # A job that finished with work left ran before `rounds` was raised.
-        worthwhile = cause is not Cause.REFUSED and (progressed or cause is Cause.FINISHED)
-        if state is State.EVICTED and not progressed:
+
+        if status.state is State.EVICTED and not progressed:
             self._idle_evictions += 1
             worthwhile = self._idle_evictions <= MAX_IDLE_EVICTIONS
+        else:
+            # A job that finished with work left ran before `rounds` was raised.
+            worthwhile = cause is not Cause.REFUSED and (progressed or cause is Cause.FINISHED)
         if worthwhile and self._continuations < self._site.max_continuations:
             return None
-        spent = f", and max_continuations = {self._site.max_continuations} is used up" if worthwhile else ""
-        if cause is Cause.WALLTIME or state is State.TIMED_OUT:
+
+        used_up = f", and max_continuations = {self._site.max_continuations} is used up" if worthwhile else ""
+        if cause is Cause.WALLTIME or status.state is State.TIMED_OUT:
             advice = "the same command continues it" if worthwhile else _why_none_finished(job)
-            return CampaignStatus.INCOMPLETE, f"{label} ran out of walltime{spent}; {advice}"
-        said = "the scheduler no longer knows it" if state is State.UNKNOWN else status.words
-        words = "; ".join(filter(None, [ending.message if ending else "it ended without a result", said]))
-        return CampaignStatus.FAILED, job.describe_failure((words or "it was stopped") + spent)
+            return CampaignStatus.INCOMPLETE, f"job {label_of(job)} ran out of walltime{used_up}; {advice}"
+        return CampaignStatus.FAILED, job.describe_failure(_how_it_failed(job, status) + used_up)
+
+
+def form_groups(site: Site, folder: Folder, campaigns: list[Campaign], size: int) -> list[Group]:
+    """A group for each job that an earlier driver left open, and then groups of the campaigns that need a new one."""
+    groups = []
+    taken: set[str] = set()
+    for job in folder.open_jobs():
+        groups.append(Group(site, folder, [folder.campaigns[name] for name in job.ticket.campaigns], adopted=job))
+        taken.update(job.ticket.campaigns)
+    waiting = [campaign for campaign in campaigns if campaign.id not in taken and campaign.unfinished()]
+    return groups + [Group(site, folder, pack) for pack in packed(waiting, size)]
+
+
+def _how_it_failed(job: Job, status: JobStatus) -> str:
+    ending = job.ending()
+    by_job = ending.message if ending else "it ended without a result"
+    by_scheduler = "the scheduler no longer knows it" if status.state is State.UNKNOWN else status.words
+    return "; ".join(words for words in (by_job, by_scheduler) if words) or "it was stopped"
 
 
 def _why_none_finished(job: Job) -> str:

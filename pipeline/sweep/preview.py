@@ -8,9 +8,11 @@ from pipeline.records.job import Job, Ticket
 from pipeline.runtime.machine import Machine
 from pipeline.study.load import Study, SweepPoint
 from pipeline.study.site import Site, seconds
-from pipeline.sweep.group import shape_of
+from pipeline.sweep.group import packed, shape_of
 from pipeline.sweep.submit import render
-from pipeline.sweep.workflow import machines_of, packed, per_job, require_submittable
+from pipeline.sweep.workflow import machines_of, per_job, require_submittable
+
+LOW_SHARE = 0.5  # Of a job's cores. Below it, the preview says how to use more.
 
 
 def example_job(site: Site, folder: Folder, number: int = 1) -> Job:
@@ -28,20 +30,27 @@ def preview(site: Site, study: Study, folder: Folder) -> None:
         print(f"# ---- job {number} of {len(packs)}, with {len(pack)} of the campaigns: {command}\n{script.strip()}\n")
     print(f"Campaigns: {len(study.points)}. Jobs: {len(packs)}, at most {site.jobs_in_flight()} in the queue at once.")
     if site.scheduler != "local":
-        hours = len(packs) * site.nodes * seconds(site.walltime) / 3600
-        print(
-            f"Cost: at most {hours:.6g} node-hours for these jobs ({len(packs)} x {site.nodes} x {site.walltime}); "
-            f"at most {hours * (1 + site.max_continuations):.6g} node-hours if each is continued "
-            f"max_continuations = {site.max_continuations} times."
-        )
+        print(_describe_cost(site, len(packs)))
+    print(_describe_cores(site, packs))
+
+
+def _describe_cost(site: Site, jobs: int) -> str:
+    hours = jobs * site.nodes * seconds(site.walltime) / 3600
+    return (
+        f"Cost: at most {hours:.6g} node-hours for these jobs ({jobs} x {site.nodes} x {site.walltime}); "
+        f"at most {hours * (1 + site.max_continuations):.6g} node-hours if each is continued "
+        f"max_continuations = {site.max_continuations} times."
+    )
+
+
+def _describe_cores(site: Site, packs: list[list[SweepPoint]]) -> str:
     if site.scheduler != "local" and not site.cores_per_node:
-        print("Cores: the share that the study can use is unknown, because the site file sets no cores_per_node.")
-        return
+        return "Cores: the share that the study can use is unknown, because the site file sets no cores_per_node."
     machines = machines_of(site)
     cores = sum(machine.cores for machine in machines)
     share = sum(_busy_cores(pack, machines, len(packs[0])) for pack in packs) / len(packs) / cores
-    advice = " Raise campaign.candidates or --campaigns-per-job to use more." if share < 0.5 else ""
-    print(f"Cores: the study can use {100 * share:.3g}% of each job's {cores} cores.{advice}")
+    advice = " Raise campaign.candidates or --campaigns-per-job to use more." if share < LOW_SHARE else ""
+    return f"Cores: the study can use {100 * share:.3g}% of each job's {cores} cores.{advice}"
 
 
 def _busy_cores(pack: list[SweepPoint], machines: list[Machine], sharing: int) -> float:

@@ -1,10 +1,10 @@
 """The driver: one Parsl task per job, and one that gathers their results."""
 
 import concurrent.futures
+import functools
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import parsl
 from parsl.executors import ThreadPoolExecutor
@@ -22,10 +22,12 @@ from pipeline.runtime.machine import Machine
 from pipeline.study.load import Study
 from pipeline.study.site import Site
 from pipeline.sweep.executor import JobExecutor, Unfinished
-from pipeline.sweep.group import Group, shape_of
-from pipeline.sweep.submit import SCHEDULERS, as_in_job, build_provider, require_plain_path
+from pipeline.sweep.group import Group, form_groups, label_of, shape_of
+from pipeline.sweep.submit import SCHEDULERS, as_in_job, build_provider, require_plain_path, submit
 
-T = TypeVar("T")
+TICK_S = 0.1
+MIN_PROGRESS_INTERVAL_S = 0.5
+PROGRESS_UPDATES_PER_POLL = 10
 
 
 def machines_of(site: Site) -> list[Machine]:
@@ -33,11 +35,10 @@ def machines_of(site: Site) -> list[Machine]:
 
 
 def per_job(site: Site, study: Study) -> int:
-    return len(study.points) if site.campaigns_per_job == "all" else min(site.campaigns_per_job, len(study.points))
-
-
-def packed(items: list[T], size: int) -> list[list[T]]:
-    return [items[first : first + size] for first in range(0, len(items), size)]
+    """How many campaigns share a job."""
+    if site.campaigns_per_job == "all":
+        return len(study.points)
+    return min(site.campaigns_per_job, len(study.points))
 
 
 def require_submittable(site: Site, study: Study, folder: Folder) -> None:
@@ -59,7 +60,7 @@ def require_commands(site: Site) -> None:
 
 def require_job_programs(site: Site, study: Study) -> None:
     """Look for the study's programs and key as a job would, after the site's set-up."""
-    require_environment(study, shape_of(site), lambda test: as_in_job(site, test)[0] == 0)
+    require_environment(study, shape_of(site), lambda test: as_in_job(site, test).code == 0)
 
 
 def run_sweep(
@@ -77,33 +78,52 @@ def run_sweep(
     require_submittable(site, study, folder)
     require_commands(site)
     require_job_programs(site, study)
-    with driving(folder, study, per_job(site, study), site.scheduler, signals, retry_failed) as campaigns:
+    size = per_job(site, study)
+    with driving(folder, study, size, site.scheduler, signals, retry_failed) as campaigns:
         accepted()
-        executor = JobExecutor(site, lambda: bool(signals) or folder.cancel_mark.exists())
-        config = parsl.Config(
-            executors=[executor, ThreadPoolExecutor(label="driver", max_threads=1)],
-            retry_handler=lambda error, _: 0 if isinstance(error, Unfinished) else 1,
-            run_dir=str(folder.path / "parsl"),
-            strategy="none",
-            initialize_logging=False,
-        )
-        with parsl.DataFlowKernel(config) as kernel:
-            run_job = parsl.python_app(_next_job, data_flow_kernel=kernel, executors=[executor.label])
-            gather_results = parsl.python_app(_gather, data_flow_kernel=kernel, executors=["driver"])
-            jobs = [run_job(group) for group in _groups(site, folder, campaigns, per_job(site, study))]
-            gathered = gather_results(folder, inputs=jobs)
-            with progress(executor.jobs, folder, max(0.5, site.poll_s / 10)) as tick:
-                while not concurrent.futures.wait([gathered], 0.1).done:
-                    tick()
-            for job in jobs:
-                job.result()
-            show_results(gathered.result())
-    if (left := folder.open_jobs()) and not folder.cancel_mark.exists():
+        show_results(_run_groups(site, folder, form_groups(site, folder, campaigns, size), signals))
+    left = folder.open_jobs()
+    if left and not folder.cancel_mark.exists():
         say(
-            f"\nStill in the scheduler: job {', '.join(job.ticket.id or job.name for job in left)}. The same command "
+            f"\nStill in the scheduler: job {', '.join(label_of(job) for job in left)}. The same command "
             f"re-attaches. To end them: python -m pipeline cancel {shlex.quote(str(folder.path))}"
         )
     return campaigns
+
+
+def _run_groups(site: Site, folder: Folder, groups: list[Group], signals: list[int]) -> Gathered:
+    scheduler = SCHEDULERS[site.scheduler]()
+    executor = JobExecutor(
+        site,
+        scheduler,
+        submit_job=functools.partial(submit, site, scheduler),
+        stopping=lambda: bool(signals) or folder.cancel_mark.exists(),
+    )
+    config = parsl.Config(
+        executors=[executor, ThreadPoolExecutor(label="driver", max_threads=1)],
+        retry_handler=_retry_cost,
+        run_dir=str(folder.path / "parsl"),
+        strategy="none",
+        initialize_logging=False,
+    )
+    with parsl.DataFlowKernel(config) as kernel:
+        run_job = parsl.python_app(_next_job, data_flow_kernel=kernel, executors=[executor.label])
+        gather_results = parsl.python_app(_gather, data_flow_kernel=kernel, executors=["driver"])
+        tasks = [run_job(group) for group in groups]
+        gathering = gather_results(folder, inputs=tasks)
+        interval_s = max(MIN_PROGRESS_INTERVAL_S, site.poll_s / PROGRESS_UPDATES_PER_POLL)
+        with progress(executor.jobs, folder, interval_s) as tick:
+            while not concurrent.futures.wait([gathering], TICK_S).done:
+                tick()
+        for task in tasks:
+            task.result()  # Raises the task's own error, where `gathering` would only say that a dependency failed.
+        gathered: Gathered = gathering.result()
+    return gathered
+
+
+def _retry_cost(error: Exception, _task: object) -> float:
+    """Parsl's budget for retries is zero, so it retries only what costs nothing."""
+    return 0 if isinstance(error, Unfinished) else 1
 
 
 def _next_job(group: Group) -> Job:
@@ -112,14 +132,3 @@ def _next_job(group: Group) -> Job:
 
 def _gather(folder: Folder, inputs: Sequence[None] = ()) -> Gathered:
     return conclude(folder)
-
-
-def _groups(site: Site, folder: Folder, campaigns: list[Campaign], size: int) -> list[Group]:
-    """The jobs that an earlier driver left open, and then the campaigns that need a new one."""
-    left = folder.open_jobs()
-    taken = {name for job in left for name in job.ticket.campaigns}
-    waiting = [campaign for campaign in campaigns if campaign.id not in taken and campaign.unfinished()]
-    return [
-        *(Group(site, folder, [folder.campaigns[name] for name in job.ticket.campaigns], job) for job in left),
-        *(Group(site, folder, pack) for pack in packed(waiting, size)),
-    ]
