@@ -8,10 +8,17 @@ from pipeline.records.folder import Folder
 from pipeline.records.job import Job
 from pipeline.report.gather import Gathered
 from pipeline.report.terminal import say
+from pipeline.sweep.group import label_of
+from pipeline.sweep.scheduler import Scheduler
 from pipeline.sweep.submit import SCHEDULERS
 from pipeline.sweep.watch import Watcher
 
 TIMEOUT_S = 300
+DRIVER_POLL_S = 0.2
+# The pauses between asking the scheduler to end the jobs and looking whether it has.
+FIRST_PAUSE_S = 0.75
+PAUSE_GROWTH = 1.5
+MAX_PAUSE_S = 10
 
 
 def cancel(folder: Folder) -> Gathered:
@@ -23,28 +30,29 @@ def cancel(folder: Folder) -> Gathered:
             raise PipelineError(f"the driver ({holder}) has not stopped. End it, and cancel again.")
         for job in folder.open_jobs():
             job.request_stop()
-        time.sleep(0.2)
+        time.sleep(DRIVER_POLL_S)
     with folder.driver.held(f"a new driver has started on {folder.path}"):
         jobs = folder.open_jobs()
-        for kind in {job.ticket.submitted_to for job in jobs}:
-            _end([job for job in jobs if job.ticket.submitted_to == kind], kind, deadline)
+        for name in {job.ticket.submitted_to for job in jobs}:
+            _end([job for job in jobs if job.ticket.submitted_to == name], SCHEDULERS[name](), deadline)
         return conclude(folder)
 
 
-def _end(jobs: list[Job], kind: str, deadline: float) -> None:
-    scheduler, pause_s = SCHEDULERS[kind](), 0.5
+def _end(jobs: list[Job], scheduler: Scheduler, deadline: float) -> None:
+    pause_s = FIRST_PAUSE_S
     watcher = Watcher(scheduler)
     for job in jobs:
         job.request_stop()
     while jobs:
         if time.monotonic() > deadline:
-            left = ", ".join(job.ticket.id or job.name for job in jobs)
+            left = ", ".join(label_of(job) for job in jobs)
             raise PipelineError(f"the scheduler has not confirmed the end of job {left}. Cancel again later.")
         scheduler.cancel(jobs)
-        time.sleep(pause_s := min(pause_s * 1.5, 10))
+        time.sleep(pause_s)
+        pause_s = min(pause_s * PAUSE_GROWTH, MAX_PAUSE_S)
         gone = watcher.gone(jobs)
         for job in jobs:
             if job.name in gone:
                 job.close()
-                say(f"job {job.ticket.id or job.name}: ended")
+                say(f"job {label_of(job)}: ended")
         jobs = [job for job in jobs if job.name not in gone]

@@ -1,6 +1,5 @@
 """Jobs that are plain processes on this machine."""
 
-import contextlib
 import os
 from typing import Any
 
@@ -16,7 +15,7 @@ class Local(Scheduler):
     provider = LocalProvider
 
     def adapt(self, provider: Any) -> None:
-        pass
+        """A local job needs nothing added."""
 
     def look(self, jobs: list[Job]) -> dict[str, JobStatus]:
         pids = script_users([job for job in jobs if job.ticket.id is None])
@@ -34,10 +33,14 @@ class Local(Scheduler):
 
     def script_dir(self, job: Job) -> str:
         # The provider puts this into a shell command unquoted, so it gets a name for the folder that is always safe.
+        # The descriptor stays open, because the job's shell uses that name until it ends.
         return f"/proc/{os.getpid()}/fd/{os.open(job.path, os.O_RDONLY)}"
 
 
 def _is_shell_of(job: Job, pid: str) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return pid.isdigit() and job.name in " ".join(psutil.Process(int(pid)).cmdline())
-    return False
+    if not pid.isdigit():
+        return False
+    try:
+        return job.name in " ".join(psutil.Process(int(pid)).cmdline())
+    except (psutil.NoSuchProcess, psutil.AccessDenied):
+        return False  # It has ended, and its pid may be another user's by now.

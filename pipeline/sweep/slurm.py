@@ -38,34 +38,39 @@ class Slurm(Scheduler):
     def look(self, jobs: list[Job]) -> dict[str, JobStatus]:
         # By user and name, not by id: that also finds a job whose id was never recorded.
         query = ["--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%r|%j"]
-        code, listing, _ = call(["squeue", *_cluster(jobs), *query])
-        if code:
+        listing = call(["squeue", *_cluster_option(jobs), *query])
+        if listing.code != 0:
             return {}
-        known = _job_statuses(listing)
-        if purged := [job.ticket.id for job in jobs if job.name not in known and job.ticket.id]:
+        known = _job_statuses(listing.stdout)
+        purged = [job.ticket.id for job in jobs if job.name not in known and job.ticket.id]
+        if purged:
             query = ["-XnP", f"--jobs={','.join(purged)}", "--format=jobid,state,exitcode,jobname%100"]
-            accounted = _job_statuses(call(["sacct", *_cluster(jobs), *query])[1])
-            known |= {name: seen for name, seen in accounted.items() if name not in known and not seen.in_queue}
+            accounting = call(["sacct", *_cluster_option(jobs), *query])  # Not every cluster keeps accounts.
+            for name, status in _job_statuses(accounting.stdout).items():
+                if not status.in_queue:
+                    known.setdefault(name, status)
         return {job.name: known.get(job.name, JobStatus(State.UNKNOWN)) for job in jobs}
 
     def cancel(self, jobs: list[Job]) -> None:
         if ids := [job.ticket.id for job in jobs if job.ticket.id]:
-            call(["scancel", *_cluster(jobs), *ids])
+            call(["scancel", *_cluster_option(jobs), *ids])
 
 
-def _cluster(jobs: list[Job]) -> list[str]:
+def _cluster_option(jobs: list[Job]) -> list[str]:
     clusters = sorted({job.ticket.cluster for job in jobs if job.ticket.cluster})
     return [f"--clusters={','.join(clusters)}"] if clusters else []
 
 
 def _job_statuses(listing: str) -> dict[str, JobStatus]:
+    """By job name, from lines of `id|state|detail|script name`."""
     statuses = {}
-    for fields in (line.split("|", 3) for line in listing.splitlines()):
-        if len(fields) == 4:
-            job_id, word, detail, name = fields
-            state = _STATES.get(word.partition(" ")[0], State.RUNNING)
-            if state is State.QUEUED and detail.endswith(_HOPELESS):
-                state = State.STUCK
-            words = word if detail in ("None", "") else f"{word} ({detail})"
-            statuses[name.partition(".")[0]] = JobStatus(state, words, job_id)
+    for line in listing.splitlines():
+        if line.count("|") < 3:
+            continue  # Such as the heading of each cluster.
+        job_id, slurm_state, detail, script_name = line.split("|", 3)
+        state = _STATES.get(slurm_state.partition(" ")[0], State.RUNNING)  # sacct says "CANCELLED by 1000".
+        if state is State.QUEUED and detail.endswith(_HOPELESS):
+            state = State.STUCK
+        words = slurm_state if detail in ("None", "") else f"{slurm_state} ({detail})"
+        statuses[script_name.partition(".")[0]] = JobStatus(state, words, job_id)
     return statuses
