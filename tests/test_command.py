@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from pipeline.errors import InputError
+from pipeline.logs import log_to_stderr
 from pipeline.records.experiment import Status
 from pipeline.records.files import remove_tree
 from pipeline.study.base import validate
@@ -240,10 +241,11 @@ def test_a_setup_may_make_the_program_and_its_failure_is_the_runs(program):
 
 def test_a_shell_that_would_mesh_once_per_rank_is_pointed_out(program, capsys):
     require("mpirun")
+    log_to_stderr()
     program(shell("cd . && export A=1; echo final 1"), ranks=2)
     assert not capsys.readouterr().err
     program(shell("touch mesh && echo final 1"), ranks=2)
-    assert "each of the 2 ranks will run touch" in capsys.readouterr().err
+    assert "warning: experiment.command: each of the 2 ranks will run touch" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

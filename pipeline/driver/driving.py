@@ -8,6 +8,7 @@ from pipeline.driver.freeze import freeze
 from pipeline.driver.preflight import inspect
 from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign
+from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Job
@@ -46,9 +47,10 @@ def driving(
 def _require_no_job_on_failures(folder: Folder, campaigns: list[Campaign]) -> None:
     ours = {campaign.id: campaign for campaign in campaigns}
     for job in folder.open_jobs():
-        if not job.ending() and any(
-            ours[name].result().counts["failed"] for name in ours.keys() & job.ticket.campaigns
-        ):
+        if job.ending():
+            continue
+        results = [ours[name].result() for name in job.ticket.campaigns if name in ours]
+        if any(result.counts[Status.FAILED] for result in results):
             raise InputError(
                 f"--retry-failed: job {job.ticket.id or job.name} may still be at work on a campaign with failed runs. "
                 "Run the command without that option until the job has ended, or cancel the sweep first"
@@ -63,7 +65,8 @@ def _drop_stale_aborts(folder: Folder) -> None:
 
 def _require_over(job: Job) -> None:
     """Close a job that this driver could not watch, or refuse to go on beside it."""
-    if job.lease.holder() or not (job.ticket.submitted_to == "local" or job.ending()):
+    may_be_queued = job.ticket.submitted_to != "local" and not job.ending()
+    if may_be_queued or job.lease.holder():
         out = shlex.quote(str(job.out))
         raise InputError(
             f"job {job.ticket.id or job.name} may still be at work. To end it: python -m pipeline cancel {out}"

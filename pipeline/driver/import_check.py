@@ -5,32 +5,61 @@ import json
 import os
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.errors import InputError
 from pipeline.study import usercode
 
+# Code in these folders is not the user's, even if they lie beside the study. The last is our own package.
+_LIBRARIES = [
+    *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")),
+    Path(__file__).resolve().parents[1],
+]
+
 
 def main(reference: str, arguments: str, base: Path, answer: Path) -> None:
-    before = set(sys.modules)
+    """Write the files to `answer` as JSON, or exit with what is wrong."""
+    modules_before = set(sys.modules)
     try:
-        found = usercode.load(reference, base)
+        function = usercode.load(reference, base)
     except InputError as error:
         sys.exit(str(error))
+    _require_arguments(function, arguments)
+    source = _source_file(reference, base)
+    imported = _files_of(set(sys.modules) - modules_before)
+    own = {path for path in imported if _is_inside(path, [base, source.parent]) and not _is_inside(path, _LIBRARIES)}
+    answer.write_text(json.dumps(sorted(str(path) for path in {source, *own})))
+
+
+def _require_arguments(function: Callable[..., object], arguments: str) -> None:
     try:
-        inspect.signature(found).bind(*arguments.split(","))
+        inspect.signature(function).bind(*arguments.split(","))
     except TypeError as error:
         sys.exit(f"it must take the arguments ({arguments}): {error}")
     except ValueError:
-        pass  # Compiled functions may have no signature.
+        return  # A compiled function may have no signature, so only a run can tell.
+
+
+def _source_file(reference: str, base: Path) -> Path:
     source = reference.rsplit(":", 1)[0]
-    first = (base / source if source.endswith(".py") else Path(sys.modules[source].__file__ or "")).resolve()
-    installed = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")}
-    installed.add(Path(__file__).resolve().parents[1])
-    files = {getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in set(sys.modules) - before}
-    paths = {Path(file).resolve() for file in files if isinstance(file, str) and os.path.isfile(file)}
-    own = {path for path in paths if {base, first.parent} & {*path.parents} and not installed & {*path.parents}}
-    answer.write_text(json.dumps(sorted(map(str, {first, *own}))))
+    if source.endswith(".py"):
+        return (base / source).resolve()
+    return Path(sys.modules[source].__file__ or "").resolve()
+
+
+def _files_of(modules: set[str]) -> set[Path]:
+    files = set()
+    for name in modules:
+        # Not by getattr, to which a lazy module would answer with further imports.
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if isinstance(file, str) and os.path.isfile(file):
+            files.add(Path(file).resolve())
+    return files
+
+
+def _is_inside(path: Path, folders: list[Path]) -> bool:
+    return any(folder in path.parents for folder in folders)
 
 
 if __name__ == "__main__":

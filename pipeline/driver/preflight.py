@@ -1,8 +1,8 @@
 """Trying a study's files before anything is submitted."""
 
-import contextlib
 import functools
 import json
+import logging
 import os
 import re
 import shlex
@@ -26,7 +26,11 @@ from pipeline.study.load import Study
 from pipeline.study.placeholders import PLACEHOLDER, fill
 from pipeline.study.solver import Solver, unquoted
 
+logger = logging.getLogger(__name__)
+
 MAX_FILES = 10_000
+MAX_SHEBANG_BYTES = 200
+MAX_ERROR_CHARACTERS = 3000
 # These may differ between a login node and a compute node, and change with the system's updates.
 _SYSTEM = ("/usr/bin/", "/bin/", "/usr/lib", "/usr/sbin/")
 # What a rank's shell may do before its solver without doing work twice.
@@ -35,35 +39,42 @@ _SHELL_SETTINGS = ("cd", "source", ".", "export", "module", "ulimit", "set", "un
 
 def inspect(study: Study) -> list[Sources]:
     """For each campaign, the user's files that it depends on. Raises InputError if one is unusable."""
-    hashed, imported = functools.cache(_digest), functools.cache(_imported)
-    found: dict[str, tuple[Sources, Templates]] = {}
-    sources = []
+    # A sweep may have thousands of campaigns, most with the same files.
+    hashed = functools.cache(_digest)
+    imported = functools.cache(_imported)
+    inspected: dict[str, tuple[Sources, Templates]] = {}
+    all_sources = []
     warnings: list[str] = []
-    for spec in (point.spec for point in study.points):
+    for point in study.points:
+        spec = point.spec
         solver = spec.experiment
         fixed = {name: parameter.value for name, parameter in spec.parameters.items() if parameter.fixed}
         paths = [_paths_in(command, fixed) for command in solver.commands]
         key = repr((solver, paths, spec.user_code))
-        if key not in found:
+        if key not in inspected:
             copied, empty = _listed(solver, study.base)
             checked = _check_commands(solver, paths, copied, study.base)
             copied = dict(sorted(copied.items()))
             for setting, (reference, arguments) in spec.user_code.items():
                 checked += imported(setting, reference, arguments, solver.preload, study.base, tuple(copied.items()))
-            found[key] = _sources(checked, copied, empty, study.base, hashed), Templates(solver, copied)
+            inspected[key] = _sources(checked, copied, empty, study.base, hashed), Templates(solver, copied)
             warnings += _work_per_rank(solver)
-        sources.append(found[key][0])
-        warnings += found[key][1].check(spec.parameters)
+        sources, templates = inspected[key]
+        all_sources.append(sources)
+        warnings += templates.check(spec.parameters)
     for warning in dict.fromkeys(warnings):
-        print(f"warning: {warning}", file=sys.stderr)
-    return sources
+        logger.warning("%s", warning)
+    return all_sources
 
 
 def _paths_in(command: str, fixed: dict[str, Any]) -> list[str]:
     """The program, and the scripts among its arguments."""
-    program, *arguments = words = shlex.split(command)
-    with contextlib.suppress(ValueError):  # A bad format code is explained with the templates' others.
-        program, *arguments = (fill(word, fixed) for word in words)
+    words = shlex.split(command)
+    try:
+        words = [fill(word, fixed) for word in words]
+    except ValueError as error:
+        logger.debug("%r has a bad format code, which Templates.check will explain: %s", command, error)
+    program, *arguments = words
     return [program, *(word for word in arguments if word.endswith(SCRIPTS))]
 
 
@@ -77,13 +88,16 @@ def _digest(path: Path) -> str:
 def _sources(
     checked: list[Path], copied: dict[str, Path], empty: list[str], base: Path, hashed: Callable[[Path], str]
 ) -> Sources:
-    # Equal content may be a program in one place and data in another.
-    names = {path: hashed(path) + "x" * os.access(path, os.X_OK) for path in copied.values()}
+    stored_names = {}
+    for path in copied.values():
+        # Equal content may be a program in one place and data in another.
+        suffix = "x" if os.access(path, os.X_OK) else ""
+        stored_names[path] = hashed(path) + suffix
     return Sources(
         checked={os.path.relpath(path, base): hashed(path) for path in checked},
-        copied={name: names[path] for name, path in copied.items()},
+        copied={name: stored_names[path] for name, path in copied.items()},
         empty_folders=empty,
-        origins={content: path for path, content in names.items()},
+        origins={stored_name: path for path, stored_name in stored_names.items()},
     )
 
 
@@ -101,8 +115,10 @@ def _listed(solver: Solver, base: Path) -> tuple[dict[str, Path], list[str]]:
             name = str(path.relative_to(top.parent))
             if path.is_dir():
                 empty.append(name)
-            elif copied.setdefault(name, path) != path:
+            elif name in copied and copied[name] != path:
                 raise InputError(f"experiment.files: two files would both be copied as {name}")
+            else:
+                copied[name] = path
             if len(copied) + len(empty) > MAX_FILES:
                 raise InputError(f"experiment.files: more than the limit of {MAX_FILES:,} files; use absolute paths")
     return copied, sorted(empty)
@@ -114,7 +130,10 @@ def _leaves(top: Path) -> Iterator[Path]:
         yield top
     for home, folders, names in os.walk(top, followlinks=True):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        yield from [Path(home, name) for name in names] if names or folders else [Path(home)]
+        if not names and not folders:
+            yield Path(home)
+        for name in names:
+            yield Path(home, name)
 
 
 def _check_commands(solver: Solver, paths: list[list[str]], copied: dict[str, Path], base: Path) -> list[Path]:
@@ -124,8 +143,10 @@ def _check_commands(solver: Solver, paths: list[list[str]], copied: dict[str, Pa
         setting = "setup" if index < len(solver.setup) else "command"
         _require_plain_spaces(setting, command)
         program = paths[index][0]
-        if "/" in program and (source := _take_along(setting, program, copied, base, may_be_made=index > 0)):
-            _require_executable(setting, source)
+        if "/" in program:
+            source = _take_along(setting, program, copied, base, may_be_made=index > 0)
+            if source:
+                _require_executable(setting, source)
         checked += _programs(paths[index])
     if solver.stdin:
         _take_along("stdin", solver.stdin, copied, base, may_be_made=bool(solver.setup))
@@ -140,7 +161,8 @@ def _take_along(setting: str, word: str, copied: dict[str, Path], base: Path, ma
     if source := copied.get(name + TEMPLATE) or copied.get(name):
         return source
     if not name.startswith("..") and (base / name).is_file():
-        return copied.setdefault(name, base / name)
+        copied[name] = base / name
+        return copied[name]
     if not may_be_made:
         raise InputError(f"experiment.{setting}: {word} will not be in the run's folder; add it to files")
     return None
@@ -151,8 +173,10 @@ def _work_per_rank(solver: Solver) -> Iterator[str]:
     script = re.fullmatch(r"\S*sh -\w*c (.*)", " ".join(shlex.split(solver.command or "")), re.DOTALL)
     if not script or (solver.ranks or 1) == 1:
         return
-    earlier = [part.split()[0] for part in re.split(r"&&|;|\n", unquoted(script[1])) if part.split()][:-1]
-    if work := [word for word in earlier if word not in _SHELL_SETTINGS and "=" not in word]:
+    commands = [part.split() for part in re.split(r"&&|;|\n", unquoted(script[1])) if part.strip()]
+    before_solver = [words[0] for words in commands[:-1]]
+    work = [program for program in before_solver if program not in _SHELL_SETTINGS and "=" not in program]
+    if work:
         problem = f"experiment.command: each of the {solver.ranks} ranks will run {work[0]}"
         yield f"{problem}. To run it once, move it to experiment.setup"
 
@@ -168,16 +192,25 @@ def _require_executable(setting: str, path: Path) -> None:
     if not os.access(path, os.X_OK):
         raise InputError(f"experiment.{setting}: {path} is not executable; run chmod +x on it")
     with path.open("rb") as file:
-        if (first := file.readline(200)).startswith(b"#!") and first.endswith(b"\r\n"):
-            raise InputError(f"experiment.{setting}: {path} has Windows line endings, so it cannot start; run dos2unix")
+        first_line = file.readline(MAX_SHEBANG_BYTES)
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
+        raise InputError(f"experiment.{setting}: {path} has Windows line endings, so it cannot start; run dos2unix")
 
 
 def _programs(paths: list[str]) -> list[Path]:
     """The program and scripts that a command uses where they are."""
-    found = [shutil.which(word) if not index and "/" not in word else word for index, word in enumerate(paths)]
-    ours = Path(sys.executable).resolve()
-    real = [Path(word).resolve() for word in found if word and os.path.isabs(word) and os.path.isfile(word)]
-    return [path for path in real if not str(path).startswith(_SYSTEM) and path != ours and "shims" not in path.parts]
+    program, *scripts = paths
+    if "/" not in program:
+        program = shutil.which(program) or program
+    files = [Path(word).resolve() for word in [program, *scripts] if os.path.isabs(word) and os.path.isfile(word)]
+    return [path for path in files if _is_the_users(path)]
+
+
+def _is_the_users(program: Path) -> bool:
+    """Whether it is not the system's, our own Python, or a shim such as pyenv's."""
+    if str(program).startswith(_SYSTEM) or "shims" in program.parts:
+        return False
+    return program != Path(sys.executable).resolve()
 
 
 def _imported(
@@ -205,6 +238,8 @@ def _imported(
         except subprocess.TimeoutExpired:
             raise InputError(f"{setting}: importing it took more than {IMPORT_TIMEOUT_S} s") from None
         if not answer.exists():
-            said = trial.stderr.decode(errors="replace")[-3000:].strip()
-            raise InputError(f"{setting} cannot be used:\n{said or 'the import ' + describe_exit(trial.returncode)}")
+            problem = trial.stderr.decode(errors="replace")[-MAX_ERROR_CHARACTERS:].strip()
+            if not problem:
+                problem = f"the import {describe_exit(trial.returncode)}"
+            raise InputError(f"{setting} cannot be used:\n{problem}")
         return [Path(name) for name in json.loads(answer.read_text())]

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
 from pipeline.experiment.command import TEMPLATE, read_template
@@ -15,32 +15,45 @@ from pipeline.study.solver import Solver
 
 SCRIPTS = (".py", ".sh", ".jl", ".pl", ".R", ".m")
 MAX_SEARCHED_BYTES = 1 << 20
+MIN_LIKENESS = 0.6  # For difflib to take one name for a misspelling of another.
+_JINJA_FILTER = re.compile(r"\{\{ *(\w+) *\|")
+_FIELD_WIDTH = re.compile(r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)")  # In a format code: after fill, alignment and sign.
+
+
+class _Placeholder(NamedTuple):
+    where: str  # A template's name, or a setting.
+    name: str
+    code: str | None
 
 
 class Templates:
     """The placeholders in a solver's commands and templates."""
 
     def __init__(self, solver: Solver, copied: dict[str, Path]) -> None:
-        self._solver, self._copied = solver, copied
-        texts = {name: read_template(path) for name, path in copied.items() if name.endswith(TEMPLATE)}
-        texts["experiment.setup"] = "\n".join(solver.setup)
-        texts |= {f"experiment.{key}": getattr(solver, key) or "" for key in ("command", "stdin", "log")}
-        self._filtered = {name: where for where, text in texts.items() for name in re.findall(r"\{\{ *(\w+) *\|", text)}
-        self._found = dict.fromkeys(
-            (where, found["name"], found["code"])
-            for where, text in texts.items()
-            for found in PLACEHOLDER.finditer(text)
-        )
-        # The name of the log that we follow tells the program nothing.
-        passed = [(name, code) for where, name, code in self._found if where != "experiment.log"]
-        self._used = {name for name, _ in passed} | {f"{name}:{code}" for name, code in passed if code}
+        self._solver = solver
+        self._copied = copied
+        self._filtered: dict[str, str] = {}  # By name, where it stands with a Jinja filter.
+        self._placeholders: list[_Placeholder] = []
+        for where, text in _texts(solver, copied).items():
+            for name in _JINJA_FILTER.findall(text):
+                self._filtered[name] = where
+            for name, code in dict.fromkeys((found["name"], found["code"]) for found in PLACEHOLDER.finditer(text)):
+                self._placeholders.append(_Placeholder(where, name, code))
+        self._used: set[str] = set()
+        for where, name, code in self._placeholders:
+            if where == "experiment.log":
+                continue  # The name of the log that we follow tells the program nothing.
+            self._used.add(name)
+            if code:
+                self._used.add(f"{name}:{code}")  # A parameter's own name may have a colon.
 
     def check(self, parameters: dict[str, Parameter]) -> Iterator[str]:
         """Give warnings, and raise InputError for what is certainly a mistake."""
-        if name := next((name for name in self._filtered if name in parameters), None):
-            problem = f"{self._filtered[name]}: {{{{ {name} | ... }}}} has a filter, which cannot be applied"
-            raise InputError(f"{problem}; write {{{name}}}, or give a format code as in {{{name}:10.3e}}")
-        for where, name, code in self._found:
+        for name, where in self._filtered.items():
+            if name in parameters:
+                problem = f"{where}: {{{{ {name} | ... }}}} has a filter, which cannot be applied"
+                raise InputError(f"{problem}; write {{{name}}}, or give a format code as in {{{name}:10.3e}}")
+        for where, name, code in self._placeholders:
             if code and name in parameters:
                 yield from _check_code(f"{where}: {{{name}:{code}}}", code, parameters[name])
         for name, parameter in parameters.items():
@@ -48,7 +61,19 @@ class Templates:
                 yield _explain_unused(name, self._used - parameters.keys(), self._copied)
 
 
+def _texts(solver: Solver, copied: dict[str, Path]) -> dict[str, str]:
+    """All that may have placeholders, by the name of its template or setting."""
+    texts = {name: read_template(path) for name, path in copied.items() if name.endswith(TEMPLATE)}
+    texts["experiment.setup"] = "\n".join(solver.setup)
+    texts["experiment.command"] = solver.command or ""
+    texts["experiment.stdin"] = solver.stdin or ""
+    texts["experiment.log"] = solver.log or ""
+    return texts
+
+
 def _check_code(where: str, code: str, parameter: Parameter) -> Iterator[str]:
+    found = _FIELD_WIDTH.match(code)
+    width = int(found[1]) if found and found[1] else 0
     for value in _extremes(parameter):
         try:
             text = written(value, code)
@@ -57,8 +82,7 @@ def _check_code(where: str, code: str, parameter: Parameter) -> Iterator[str]:
             raise InputError(f"{where} cannot write {shown(value)} ({error}); {expected}") from None
         if isinstance(value, float) and value and not re.search(r"[1-9]|inf", text):
             raise InputError(f"{where} writes {value} as {text.strip()}; give it more decimals, or use e for f")
-        width = re.match(r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)", code)
-        if width and width[1] and len(text) > int(width[1]) > 1:
+        if width > 1 and len(text) > width:
             yield f"{where} writes {shown(value)} as {text}, which overflows its field"
 
 
@@ -71,9 +95,11 @@ def _extremes(parameter: Parameter) -> list[Any]:
 def _explain_unused(name: str, unknown_names: set[str], copied: dict[str, Path]) -> str:
     """A parameter that reaches the program nowhere would be searched in vain."""
     problem = f"parameters.{name} is not used: {{{name}}} is neither in the command nor in a {TEMPLATE} file"
-    if near := difflib.get_close_matches(name, unknown_names, 1, 0.6):
+    if near := difflib.get_close_matches(name, unknown_names, n=1, cutoff=MIN_LIKENESS):
         raise InputError(f"{problem}. Is {{{near[0]}}} meant to be it?")
-    for path in (path for path in copied.values() if path.stat().st_size < MAX_SEARCHED_BYTES):
-        if name in names_in(read_template(path)) and path.suffix not in SCRIPTS:
+    for path in copied.values():
+        if path.suffix in SCRIPTS or path.stat().st_size >= MAX_SEARCHED_BYTES:
+            continue
+        if name in names_in(read_template(path)):
             raise InputError(f"{problem}. To have it filled in {path.name}, rename that {path.name}{TEMPLATE}")
     return problem
