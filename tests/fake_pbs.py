@@ -6,11 +6,12 @@ settings in its config.json:
     history     false for a server that keeps none
     limit       jobs per user
     paused      true keeps jobs queued
-    walltime_s  kill jobs after this long, whatever they asked for
     hosts       {name: command prefix that enters it}, for jobs of several nodes
     script_host the command prefix that enters the host on which job scripts run
     inert       true never runs a job
     faults      {command: [what its next calls do]}: "down", "garbage", "banner", "silent", "slow" or "vanish"
+
+A "slow" qsub answers only once its job has left the queued state.
 """
 
 import contextlib
@@ -19,15 +20,22 @@ import getpass
 import json
 import os
 import re
+import select
 import shlex
 import signal
+import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 QUEUES = ("workq", "debug", "debug-scaling", "prod", "preemptable", "capacity")
 USER = f"{getpass.getuser()}@pbshost"
+POLL_S = 0.05
+KILL_DELAY_S = 10  # From SIGTERM to SIGKILL.
+MAX_REQUEST_BYTES = 1 << 20
 
 
 class Server:
@@ -79,6 +87,11 @@ class Server:
         with self.changing(f"jobs/{job_id}") as job:
             job.update(job_state="F", comment=f"{job.get('comment', 'Not Running')} and {how}", **fields)
 
+    def expire(self, job_id):
+        """Have a running job's walltime be up now."""
+        with self.changing(f"jobs/{job_id}") as job:
+            job["expired"] = True
+
     def qsub(self, arguments, fault):
         script = Path(arguments.pop()).read_text()
         header = re.match(r"(\s*(#.*)?\n)*", script)[0]
@@ -99,36 +112,44 @@ class Server:
             self.end(job_id, "dropped")
         elif not self.read("config").get("inert"):
             runner = [sys.executable, "-IS", __file__, self.home, "mom", job_id]
-            subprocess.Popen(runner, env={}, start_new_session=True, stdin=-3, stdout=-3, stderr=-3)
-        time.sleep(3 * (fault == "slow"))
+            with (self.home / "jobs" / f"{job_id}.mom.log").open("w") as log:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                subprocess.Popen(runner, env={}, start_new_session=True, **streams)
+        while fault == "slow" and self.read(f"jobs/{job_id}")["job_state"] == "Q":
+            time.sleep(POLL_S)
         print({"banner": f"{job_id}\nYour allocation is 80% used", "silent": ""}.get(fault, job_id))
         return 0
 
     def mom(self, arguments, _):
         (job_id,) = arguments
         while self.read("config")["paused"] and self.read(f"jobs/{job_id}")["job_state"] == "Q":
-            time.sleep(0.1)
+            time.sleep(POLL_S)
         with self.changing(f"jobs/{job_id}") as job:
             if job["job_state"] != "Q":
                 return 0
             job.update(job_state="R", comment="Job run at Sat Jan 02 at 13:27 on (pbshost:ncpus=1)")
+        with Pals(self.home / "jobs", job_id, self.read("config")["hosts"]).serving():
+            how, code, substate = self.run_script(job_id, job)
+        self.end(job_id, how, Exit_status=code, substate=substate)
+        return 0
+
+    def run_script(self, job_id, job):
+        """Run the job's script until it ends or must be ended. Gives a comment, the exit status and the substate."""
         process = self.start(job_id, job)
         hours, minutes, seconds = map(int, job["Resource_List"]["walltime"].split(":"))
-        deadline = time.time() + self.read("config").get("walltime_s", 3600 * hours + 60 * minutes + seconds)
-        while process.poll() is None and time.time() < deadline and not (job := self.read(f"jobs/{job_id}")).get("by"):
-            time.sleep(0.1)
-        if (code := process.poll()) is not None:
-            self.end(job_id, "failed" if code else "finished", Exit_status=code, substate=93 if code else 92)
-            return 0
+        deadline = time.time() + 3600 * hours + 60 * minutes + seconds
+        while not (job.get("by") or job.get("expired") or time.time() > deadline):
+            time.sleep(POLL_S)
+            if process.poll() is not None:
+                return ("failed", process.returncode, 93) if process.returncode else ("finished", 0, 92)
+            job = self.read(f"jobs/{job_id}")
         for number in (signal.SIGTERM, signal.SIGKILL):
             subprocess.run(["pkill", f"-{number}", "--session", str(process.pid)])
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(10)
+                process.wait(KILL_DELAY_S)
         if job.get("by"):
-            self.end(job_id, f"terminated by {job['by']}", Exit_status=271, substate=91)
-        else:
-            self.end(job_id, "exceeded resource walltime", Exit_status=-29, substate=93)
-        return 0
+            return f"terminated by {job['by']}", 271, 91
+        return "exceeded resource walltime", -29, 93
 
     def start(self, job_id, job):
         hosts, options = self.read("config")["hosts"] or {"pbshost": []}, job["options"]
@@ -212,15 +233,106 @@ class Server:
         hosts = (
             options["hosts"].split(",") if "hosts" in options else Path(os.environ["PBS_NODEFILE"]).read_text().split()
         )
-        ranks = []
-        for rank, host in enumerate(hosts[: int(options["np"])]):
-            label = f" | sed -u 's/^/{host} {rank}: /'" * ("l" in options)
-            command = shlex.join([*self.read("config")["hosts"].get(host, []), "env", "-C", os.getcwd(), *arguments])
-            ranks.append(subprocess.Popen(command + label, shell=True))
-        return max(rank.wait() for rank in ranks)
+        request = {
+            "hosts": hosts[: int(options["np"])],
+            "labelled": "l" in options,
+            "command": arguments,
+            "environment": dict(os.environ),
+            "folder": os.getcwd(),
+        }
+        with socket.socket(socket.AF_UNIX, Pals.socket_type) as connection:
+            with contextlib.chdir(self.home / "jobs"):
+                connection.connect(Pals.socket_name(os.environ["PBS_JOBID"]))
+            socket.send_fds(connection, [json.dumps(request).encode()], [0, 1, 2])
+            answer = connection.recv(16)
+        return int(answer) if answer else fail(1, "mpiexec: lost the connection to palsd")
 
     def module(self, arguments, _):
         return 0
+
+
+class Pals(socketserver.ThreadingUnixStreamServer):
+    """palsd, for one job. The ranks are its children and not mpiexec's, and get SIGTERM if mpiexec dies.
+
+    The socket is a file, because an abstract one could not be reached from the test cluster's network namespaces.
+    """
+
+    socket_type = socket.SOCK_SEQPACKET
+
+    def __init__(self, folder, job_id, hosts):
+        self.hosts = hosts
+        self.job_over = threading.Event()
+        with contextlib.chdir(folder):  # The full path may be too long for a socket's name.
+            super().__init__(self.socket_name(job_id), Launch)
+
+    @staticmethod
+    def socket_name(job_id):
+        return f"{job_id}.pals"
+
+    @contextlib.contextmanager
+    def serving(self):
+        """Start ranks on request. At the end, see to it that none is left."""
+        threading.Thread(target=self.serve_forever, args=[POLL_S]).start()
+        try:
+            yield
+        finally:
+            self.shutdown()
+            self.job_over.set()
+            self.server_close()  # This waits for each Launch.
+
+
+class Launch(socketserver.BaseRequestHandler):
+    """The ranks of one mpiexec."""
+
+    def handle(self):
+        message, streams, _, _ = socket.recv_fds(self.request, MAX_REQUEST_BYTES, 3)
+        if not message:
+            return
+        request = json.loads(message)
+        try:
+            ranks = [self.start(number, host, request, streams) for number, host in enumerate(request["hosts"])]
+        finally:
+            for stream in streams:
+                os.close(stream)
+        while any(rank.poll() is None for rank in ranks):
+            # mpiexec sends nothing more, so its connection is readable only once it has closed.
+            closed, _, _ = select.select([self.request], [], [], POLL_S)
+            if closed or self.server.job_over.is_set():
+                end_groups([rank.pid for rank in ranks])
+                return
+        codes = [rank.returncode if rank.returncode >= 0 else 128 - rank.returncode for rank in ranks]
+        self.request.send(str(max(codes)).encode())
+
+    def start(self, number, host, request, streams):
+        command = shlex.join([*self.server.hosts.get(host, []), "env", "-C", request["folder"], *request["command"]])
+        if request["labelled"]:
+            command += f" | sed -u 's/^/{host} {number}: /'"
+        stdin, stdout, stderr = streams
+        return subprocess.Popen(
+            command, shell=True, env=request["environment"], stdin=stdin, stdout=stdout, stderr=stderr, process_group=0
+        )
+
+
+def end_groups(groups):
+    """Signal process groups, and wait for all their members: a leader such as nsenter dies before its rank does."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for group in live_groups().intersection(groups):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(group, number)
+        deadline = time.monotonic() + KILL_DELAY_S
+        while live_groups().intersection(groups) and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+
+
+def live_groups():
+    """The process groups with a member that is not a zombie."""
+    groups = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+            state, _, group = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[:3]
+            if state != b"Z":
+                groups.add(int(group))
+    return groups
 
 
 def fail(code, message):

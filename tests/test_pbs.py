@@ -1,19 +1,22 @@
-"""PBS, through stand-ins that really run the job script on real Dragon."""
+"""PBS, through stand-ins that really run the job script: on Dragon where marked, and else as a quick job."""
 
 import os
 import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from pipeline.records.folder import Folder
+from tests import quick_job
 from tests.support import (
     MOODY,
     REFERENCE,
     REFERENCE_BESTS,
     ROOT,
     Command,
+    alive,
     journalled,
     run,
     sets,
@@ -22,10 +25,29 @@ from tests.support import (
     wait_until,
 )
 
+POLL_S = 0.1
+
+
+def pbs_site(folder, worker_init):
+    text = (ROOT / "site_configs" / "pbs.py").read_text()
+    for old, new in {"poll_s=15": f"poll_s={POLL_S}", 'worker_init=""': f"worker_init={worker_init!r}"}.items():
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "site.py").write_text(text)
+    return folder / "site.py"
+
 
 @pytest.fixture
 def sweep(pbs, tmp_path, out):
-    site = site_with(tmp_path, "polaris", poll_s=0.5)
+    """The arguments of a sweep whose jobs are quick ones."""
+    site = pbs_site(tmp_path, quick_job.WORKER_INIT)
+    return lambda *more: ["pipeline.sweep", site, MOODY, "--out", out, *more]
+
+
+@pytest.fixture
+def real_sweep(pbs, tmp_path, out):
+    """The arguments of a sweep whose jobs run the product's own command."""
+    site = site_with(tmp_path, "polaris", poll_s=0.3)
     return lambda *more: ["pipeline.sweep", site, MOODY, "--account=A", "--out", out, *more]
 
 
@@ -37,6 +59,25 @@ def here(pbs, tmp_path):
 def ask(pbs, *command):
     done = subprocess.run(command, env=pbs.env, cwd=pbs.home, capture_output=True, text=True, timeout=30)
     return done.returncode, done.stderr.strip(), done.stdout.count("job_state")
+
+
+def recorded_ids(out):
+    return [job.ticket.id for job in Folder(out).jobs()]
+
+
+def lease_holder(out, job_id):
+    """Wait until that job is at work."""
+
+    def holders():
+        return [job.lease.holder() for job in Folder(out).jobs() if job.ticket.id == job_id and job.lease.holder()]
+
+    return wait_until(holders)[0]
+
+
+def submit_script(pbs, nodes, *lines):
+    header = ["#PBS -N demo", f"#PBS -l select={nodes}", "#PBS -l walltime=00:05:00"]
+    (pbs.home / "job").write_text("\n".join([*header, *lines, ""]))
+    assert ask(pbs, "qsub", "job")[0] == 0
 
 
 def test_the_stand_ins_answer_as_a_real_server_did(pbs):
@@ -61,6 +102,44 @@ def test_the_stand_ins_answer_as_a_real_server_did(pbs):
     )
 
 
+def test_ranks_get_the_streams_variables_and_folder_of_mpiexec_and_give_it_their_exit_code(pbs):
+    pbs.configure(hosts={"a": ["env", "CODE=0"], "b": ["env", "CODE=3"]})
+    submit_script(
+        pbs,
+        2,
+        "mkdir work && cd work && export WORD=hello",
+        """mpiexec --np 2 -l sh -c 'echo "$WORD from ${PWD##*/}"' | sort > labelled""",
+        "echo given | mpiexec --np 1 sh -c 'cat >&2' 2> errors",
+        "mpiexec --np 2 sh -c 'exit $CODE'",
+    )
+    wait_until(lambda: not pbs.live())
+    work = pbs.home / "home" / "work"
+    assert (work / "labelled").read_text() == "a 0: hello from work\nb 1: hello from work\n"
+    assert (work / "errors").read_text() == "given\n"
+    assert pbs.jobs()["0.pbshost"]["Exit_status"] == 3
+
+
+def test_ranks_outlive_a_killed_mpiexec_and_clean_up_before_the_job_is_over(pbs):
+    # Like nsenter, this way into a host forks, and dies of SIGTERM before the rank does.
+    pbs.configure(hosts={host: ["sh", "-c", f'HOST={host} "$@"; exit', "sh"] for host in "ab"})
+    home = pbs.home / "home"
+    (home / "rank.sh").write_text(
+        "trap 'touch $HOST.signalled; until [ -e go ]; do sleep 0.05; done; touch $HOST.cleaned; exit' TERM\n"
+        "touch $HOST.started\n"
+        "while true; do sleep 0.05; done\n"
+    )
+    submit_script(pbs, 2, "echo $$ > script.pid", "mpiexec --np 2 bash rank.sh", "exit")
+    wait_until(lambda: len(list(home.glob("*.started"))) == 2)
+    script = psutil.Process(int((home / "script.pid").read_text()))
+    for process in script.children(recursive=True):  # As the job's guard does.
+        process.kill()
+    wait_until(lambda: len(list(home.glob("*.signalled"))) == 2 and not alive(script.pid))
+    assert ask(pbs, "qstat", "0.pbshost")[0] == 0  # It would complain about a finished job.
+    (home / "go").touch()
+    wait_until(lambda: not pbs.live())
+    assert len(list(home.glob("*.cleaned"))) == 2
+
+
 @pytest.mark.dragon
 def test_the_polaris_site_file_runs_packed_campaigns(pbs, out, here):
     polaris = ROOT / "site_configs" / "polaris.py"
@@ -79,33 +158,38 @@ def test_check_says_how_to_mend_each_failure(here):
 
 
 @pytest.mark.parametrize("history", [True, False])
-@pytest.mark.dragon
 def test_limits_outages_and_odd_answers_cause_no_hang_and_no_duplicate(pbs, out, sweep, here, history):
     faults = {"qsub": ["down", "banner", "silent"], "qstat": ["down", "garbage"] * 3, "qselect": ["down"]}
-    pbs.configure(limit=2, history=history, faults=faults)
-    output = run(*sweep(*sets("sweep.campaign.seed=[0, 1, 2]")), **here).output
-    assert "waiting for room" in output
+    pbs.configure(limit=2, history=history, faults=faults, paused=True)
+    with Command(*sweep(*sets("sweep.campaign.seed=[0, 1, 2]")), **here) as command:
+        # The jobs stay queued until every fault has struck, the limit has too, and the silent job has been found.
+        wait_until(lambda: not any(pbs.read("config")["faults"].values()) and pbs.calls("qsub") > 4)
+        wait_until(lambda: "1.pbshost" in recorded_ids(out))
+        pbs.configure(paused=False)
+        assert command.finish().code == 0, command.output
+        assert not command.leftovers()
+    assert "waiting for room" in command.output
     assert (len(pbs.jobs()), pbs.live()) == (3, [])
-    assert [job.ticket.id for job in Folder(out).jobs()] == list(pbs.jobs())
+    assert recorded_ids(out) == list(pbs.jobs())
 
 
-def test_any_other_rejection_fails_at_once_in_the_schedulers_words(pbs, out, here):
+def test_any_other_rejection_fails_at_once_in_the_schedulers_words(pbs, out, sweep, here):
     seeds = sets(f"sweep.campaign.seed={list(range(9))}")
-    output = run("pipeline.sweep", "pbs", MOODY, "--queue=nosuch", "--out", out, *seeds, code=1, **here).output
+    output = run(*sweep("--queue=nosuch", *seeds), code=1, **here).output
     assert "qsub: Unknown queue" in output
     assert pbs.calls("qsub") == 3
     assert {campaign["status"] for campaign in summary(out).values()} == {"failed"}
 
 
-@pytest.mark.dragon
 def test_fine_crashed_vanished_timed_out_and_cancelled_campaigns_are_told_apart(pbs, out, sweep, here):
-    pbs.configure(walltime_s=12, faults={"qsub": [None, "vanish"]})
+    pbs.configure(faults={"qsub": [None, "vanish"]})
     modes = "sweep.parameters.mode=['fine', 'slow', 'waits', 'hangs', 'facts']"
     with Command(*sweep("--max-jobs=1", *sets(modes)), **here) as command:
-        wait_until(lambda: list(out.glob("campaigns/mode-waits/runs/*/pid")))
-        wait_until(lambda: "3.pbshost" in pbs.jobs() and list(out.glob("campaigns/mode-hangs/runs/*")))
-        os.kill(Folder(out).jobs()[3].lease.holder().pid, signal.SIGKILL)
+        lease_holder(out, "2.pbshost")
+        pbs.expire("2.pbshost")
+        holder = lease_holder(out, "3.pbshost")
         pbs.configure(paused=True)
+        os.kill(holder.pid, signal.SIGKILL)
         wait_until(lambda: "4.pbshost" in pbs.jobs())
         pbs.qdel(["4.pbshost"], None)
         assert command.finish().code == 1
@@ -117,22 +201,21 @@ def test_fine_crashed_vanished_timed_out_and_cancelled_campaigns_are_told_apart(
     assert len(pbs.jobs()) == 5
 
 
-def test_a_job_with_too_few_nodes_fails_loudly(out, sweep, here):
-    assert "given 2 nodes, but its allocation has only 1" in run(*sweep("--nodes=2"), code=1, **here).output
+def test_a_job_with_too_few_nodes_fails_loudly(real_sweep, here):
+    assert "given 2 nodes, but its allocation has only 1" in run(*real_sweep("--nodes=2"), code=1, **here).output
 
 
 def test_a_failed_job_shows_its_id_and_log_and_is_not_tried_again(pbs, tmp_path, out, here):
-    text = (ROOT / "site_configs" / "pbs.py").read_text().replace("poll_s=15", "poll_s=0.3")
-    (tmp_path / "site.py").write_text(text.replace('worker_init=""', 'worker_init="echo no such module >&2; exit 0"'))
-    output = run("pipeline.sweep", "site.py", MOODY, "--out", out, code=1, **here).output
+    site = pbs_site(tmp_path, "echo no such module >&2; exit 0")
+    output = run("pipeline.sweep", site, MOODY, "--out", out, code=1, **here).output
     assert "job 0.pbshost: it ended without a result" in output
     assert ".stderr\n  | no such module" in output
     assert len(pbs.jobs()) == 1
 
 
 @pytest.mark.dragon
-def test_a_preempted_job_is_continued(pbs, out, sweep, here):
-    with Command(*sweep(*sets("parameters.mode=slow", "campaign.rounds=8")), **here) as command:
+def test_a_preempted_job_is_continued(pbs, out, real_sweep, here):
+    with Command(*real_sweep(*sets("parameters.mode=slow", "campaign.rounds=8")), **here) as command:
         wait_until(lambda: journalled(out) >= 4)
         pbs.qdel(["0.pbshost"], None, by="Scheduler@pbshost")
         assert command.finish().code == 0, command.output
@@ -141,12 +224,12 @@ def test_a_preempted_job_is_continued(pbs, out, sweep, here):
     assert summary(out)["main"]["counts"] == {"done": 32, "aborted": 0, "failed": 0}
 
 
-@pytest.mark.dragon
 def test_a_driver_killed_before_it_records_the_id_submits_no_duplicate(pbs, out, sweep, here):
     pbs.configure(faults={"qsub": ["slow"]}, paused=True)
     with Command(*sweep(), **here) as first:
         wait_until(pbs.jobs)
         first.process.kill()
+        first.process.wait()
         assert Folder(out).jobs()[0].ticket.id is None
         with Command(*sweep(), **here) as second:
             wait_until(lambda: Folder(out).jobs()[0].ticket.id)
@@ -155,14 +238,15 @@ def test_a_driver_killed_before_it_records_the_id_submits_no_duplicate(pbs, out,
     assert list(pbs.jobs()) == ["0.pbshost"]
 
 
-@pytest.mark.dragon
 def test_a_detached_driver_submits_what_waits_and_is_the_only_one(pbs, out, sweep, here):
     arguments = sweep("--detach", "--max-jobs=1", *sets("sweep.campaign.seed=[0, 1]"))
     assert "nowhere.py" in run(*arguments, *sets("experiment.function=nowhere.py:run"), code=2, **here).output
+    pbs.configure(paused=True)
     with Command(*arguments, **here) as command:
-        assert command.finish(20).code == 0
+        assert command.finish().code == 0
         with Command(*arguments, **here) as second:
-            assert (second.finish(20).code, "another driver" in second.output) == (2, True)
+            assert (second.finish().code, "another driver" in second.output) == (2, True)
+        pbs.configure(paused=False)
         wait_until(lambda: not Folder(out).driver.holder(), 90)
     assert [campaign["status"] for campaign in summary(out).values()] == ["done", "done"]
     assert "1.pbshost: ended" in (out / "driver.log").read_text()
