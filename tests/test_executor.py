@@ -353,6 +353,13 @@ def test_polls_come_at_the_sites_pace_and_sooner_once_a_job_has_written_its_endi
     assert last - before_last == POLL_S
 
 
+def test_a_request_to_stop_is_heeded_between_two_submissions(drive, monkeypatch):
+    driver = drive(campaigns=3)
+    monkeypatch.setattr(executor, "say", lambda news: setattr(driver, "stopping", True))
+    driver.run_out()
+    assert len(driver.scheduler.jobs) == 1
+
+
 def test_stopping_ends_local_jobs_and_waits_for_them(drive):
     driver = drive(campaigns=2, scheduler="local", max_jobs=1)
     job = driver.next_job().start().work()
