@@ -8,7 +8,7 @@ demo: .venv/.ready
 	$(BIN)/python -m pipeline.sweep site_configs/local.py examples/overshoot.toml
 
 test: .venv/.ready
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --dist=loadgroup
 
 test-fast: .venv/.ready
 	$(BIN)/python -m pytest -m "not dragon" --numprocesses=2

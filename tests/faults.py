@@ -244,7 +244,7 @@ class Trial:
         assert len(self.commands) == 1 or not self.recorded or self.fault in MAY_END_THE_DRIVER, "no continuation"
         if self.cluster:
             assert (self.cluster.queue(), len(self.cluster.submitted(self.out))) == ([], len(jobs))
-            wait_until(lambda: not self.cluster.leftovers(), 10)
+            self.cluster.require_clean()
         assert not [item for command in self.commands for item in command.leftovers()]
         redone = sum(count - 1 for count in Counter(x for x, _ in starts).values())
         return Verdict(noticed_s, len(jobs), len(self.commands), redone)

@@ -4,12 +4,16 @@ import contextlib
 import csv
 import json
 import os
+import pwd
+import shlex
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import time
 import uuid
+from collections import defaultdict
 from pathlib import Path
 
 import psutil
@@ -201,7 +205,17 @@ class Cluster:
         return [line.split()[0] for line in listing if f"{out}/" in line]
 
     def leftovers(self):
-        return [self.call("sh", "-c", "ls /dev/shm; pgrep -a python; true", on=node) for node in self.nodes] != ["", ""]
+        listings = {node: self.call("sh", "-c", "ls /dev/shm; pgrep -a python; true", on=node) for node in self.nodes}
+        return {node: listing for node, listing in listings.items() if listing}
+
+    def require_clean(self):
+        """Fail if something stays on a node, and name it. It is removed, so that no later test fails for it too."""
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not self.leftovers(), 30)
+        left = self.leftovers()
+        for node in left:  # Each node has its own processes and its own /dev/shm.
+            self.call("sh", "-c", "pkill -KILL python; rm -f /dev/shm/*", on=node)
+        assert not left, f"left on the nodes: {left}"
 
 
 def site_with(folder, name, **changes):
@@ -211,6 +225,32 @@ def site_with(folder, name, **changes):
         f"from pipeline.study.site import load_site\nsite = load_site({name!r}).model_copy(update={changes!r})"
     )
     return path
+
+
+def as_ordinary_user(home):
+    """The prefix and environment of a command that is not run as root, and may write only in `home`."""
+    if os.geteuid():
+        return {}
+    require("setpriv")
+    shutil.chown(home, "nobody")
+    # Python, this checkout or `home` may be inside a folder that only root can enter. In a mount namespace of its own,
+    # the command sees an open folder there instead, with only the parts that it needs.
+    needed = defaultdict(set)
+    for path in (Path(each).resolve() for each in (sys.base_prefix, sys.prefix, ROOT, home)):
+        for part in (path, *path.parents[:-1]):
+            if not part.parent.stat().st_mode & stat.S_IXOTH:
+                needed[part.parent].add(part.name)
+    commands = []
+    for folder, names in sorted(needed.items()):
+        commands += [["cd", folder], ["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder]]
+        commands += [["mount", "--mkdir", "--no-canonicalize", "--rbind", name, folder / name] for name in names]
+    script = " && ".join([*(shlex.join(map(str, command)) for command in [*commands, ["cd", home]]), 'exec "$@"'])
+    nobody = pwd.getpwnam("nobody")
+    become = ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+    return {
+        "prefix": ["unshare", "--mount", "sh", "-c", script, "sh", *become],
+        "env": {"HOME": str(home), "USER": "nobody", "LOGNAME": "nobody"},
+    }
 
 
 def sets(*settings):

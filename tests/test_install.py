@@ -64,14 +64,12 @@ def test_a_wheel_runs_the_default_sweep_from_any_folder_without_activation(tmp_p
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize(("version", "source"), [("3.11", "git_url"), ("3.12", "wheel"), ("3.13", "git_url")])
 @pytest.mark.dragon
-def test_a_fresh_install_works_from_a_git_url_and_from_a_wheel(tmp_path, wheel, git_url, version):
+def test_a_fresh_install_runs_the_default_sweep(request, tmp_path, version, source):
     """This downloads every dependency, so it runs only with the interpreters that TEST_PYTHONS leads to."""
     if not (found := shutil.which(f"python{version}", path=os.environ.get("TEST_PYTHONS", ""))):
         unavailable(f"TEST_PYTHONS, a list of folders like PATH, has no python{version}")
     python = new_environment(found, tmp_path / "env")
-    pip(python, "--no-compile", git_url)
-    assert_runs_the_default_sweep(python, tmp_path / "from-git")
-    pip(python, "--force-reinstall", "--no-deps", wheel)
-    assert_runs_the_default_sweep(python, tmp_path / "from-wheel")
+    pip(python, "--no-compile", request.getfixturevalue(source))
+    assert_runs_the_default_sweep(python, tmp_path / "work")

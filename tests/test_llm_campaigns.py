@@ -7,6 +7,8 @@ import time
 import numpy as np
 import pytest
 
+from pipeline.llm.planner import Plan
+from pipeline.llm.questions import parse
 from pipeline.records.folder import Folder
 from tests.model_servers import SMALL_MODEL, dead, scripted, small_model
 from tests.support import MOODY, ROOT, rows, run, sets, summary, unavailable
@@ -72,6 +74,10 @@ def test_a_real_small_model_plans_and_judges_a_campaign(tmp_path, torch):
     assert result["llm"]["planner"]["proposed"] + result["llm"]["planner"]["replaced"] == 5
     heard = [exchange for exchange in Folder(tmp_path).campaigns["main"].exchanges() if exchange.answer]
     assert {exchange.role for exchange in heard} == {"planner", "judge"}
+    plans = [parse(each.answer, Plan) for each in heard if (each.role, each.fate) == ("planner", "answered")]
+    offered = [item["params"]["x"] for plan in plans for item in plan.candidates]
+    accepted = [float(row["param.x"]) for row in rows(tmp_path / "experiments.csv") if row["proposer"] == "llm"]
+    assert 0 < len(accepted) == result["llm"]["planner"]["proposed"] and set(accepted) <= set(offered)
     assert all(exchange.messages and exchange.latency_s > 0 for exchange in heard)
 
 

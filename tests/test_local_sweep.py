@@ -3,20 +3,27 @@
 import itertools
 import os
 import signal
+from collections import Counter
 
 import numpy as np
 import pytest
 
+from pipeline.planners import Planning
 from pipeline.records.folder import Folder
+from pipeline.records.history import History
 from tests.support import (
     MOODY,
     REFERENCE,
     REFERENCE_BESTS,
     ROOT,
+    SOLVERS,
     Command,
+    as_ordinary_user,
+    ended,
     journalled,
     rows,
     run,
+    sets,
     summary,
     wait_until,
 )
@@ -45,9 +52,23 @@ def test_the_default_sweep_gives_the_examples_results(tmp_path):
     assert [row["steps"] for row in aborted] == ["15", "15", "30", "30", "45", "45"]
     assert (len(rows(out / "history.csv")), len(rows(out / "campaigns.csv"))) == (12, 4)
     assert np.load(out / "campaigns/threshold-50/champion.npz")["wave"][0] == pytest.approx(np.sin(1.0342665168714473))
+    wave = reference["output"]["wave"]
+    assert (wave["shape"], wave["low"], wave["high"]) == ([60], pytest.approx(-1, abs=1e-3), pytest.approx(1, abs=1e-3))
     assert "round 0 ended" in command.output and "it1-e0 freq=1.03427" in command.output
     assert len(Folder(out).jobs()) == 1
     assert not list(out.rglob("ddict_orc*"))
+
+
+def test_the_supervisors_flag_alone_gives_the_reference_verdicts(tmp_path, out):
+    settings = sets(f"experiment.function={SOLVERS}/endless.py:run", "sweep.abort.threshold=[5, 50, 500]")
+    run("pipeline.campaign", REFERENCE, "--out", out, *settings, cwd=tmp_path, env={"PIPELINE_FLAG_ONLY": "1"})
+    campaigns = summary(out).values()
+    assert [campaign["history"] for campaign in campaigns] == [pytest.approx(REFERENCE_BESTS, abs=5e-5)] * 3
+    assert [campaign["steps"] for campaign in campaigns] == [990, 1020, 1050]
+    aborted = [row for row in rows(out / "experiments.csv") if row["status"] == "aborted"]
+    assert [row["steps"] for row in aborted] == ["15", "15", "30", "30", "45", "45"]
+    # No keeper took the shortcut: this run went on to later reports while its flag was on the way.
+    assert (out / "campaigns/threshold-5/runs" / aborted[0]["experiment"] / "reported-20").exists()
 
 
 class TestOneJobOfManyMoods:
@@ -97,6 +118,7 @@ class TestOneJobOfManyMoods:
         champion = summary(out)[f"mode-{mode}"]["champion"]
         assert (link.name, path.stem, np.load(link)["field"][0]) == ("champion.npz", champion["id"], champion["score"])
         assert link.samefile(path)
+        assert summary(out)[f"mode-{mode}"]["output"]["field"]["high"] == champion["score"]
 
     def test_the_solver_has_the_jobs_cores_and_nothing_of_dragon(self, out):
         facts = np.load(out / "campaigns/mode-facts/champion.npz")
@@ -167,30 +189,28 @@ def test_dragon_ends_when_the_process_that_launched_it_is_killed(tmp_path):
         wait_until(lambda: not command.leftovers(), 30)
 
 
-def test_a_resume_repeats_no_finished_run_and_finds_the_same_champion(tmp_path):
-    def arguments(name, rounds):
-        settings = ["parameters.mode=slow", f"parameters.tally='{tmp_path / name}.txt'", f"campaign.rounds={rounds}"]
-        settings += ["experiment.cores=1", "campaign.planner=gaussian"]
-        return ["pipeline.sweep", "local", MOODY, "--out", tmp_path / name, *(f"--set={item}" for item in settings)]
+def test_an_ordinary_user_resumes_a_sweep_without_repeating_a_finished_run_or_changing_its_course(tmp_path, out):
+    settings = ["parameters.mode=locks_a_folder", f"parameters.tally='{tmp_path}/tally'", "campaign.planner=gaussian"]
+    user = {"cwd": tmp_path, **as_ordinary_user(tmp_path)}
 
-    run(*arguments("whole", 5), cwd=tmp_path)
-    with Command(*arguments("cut", 4), cwd=tmp_path) as command:
-        wait_until(lambda: journalled(tmp_path / "cut") >= 7)
+    def sweep(rounds):
+        return ["pipeline.sweep", "local", MOODY, "--out", out, *sets(*settings, f"campaign.rounds={rounds}")]
+
+    with Command(*sweep(4), **user) as command:
+        wait_until(lambda: list(out.rglob("waiting")) and journalled(out) == 11)
         command.process.send_signal(signal.SIGINT)
         assert command.finish().code == 130
-    finished = [row["param.x"] for row in rows(tmp_path / "cut/experiments.csv")]
-    run(*arguments("cut", 4), cwd=tmp_path)
-    run(*arguments("cut", 5), cwd=tmp_path)
-    whole, cut = (summary(tmp_path / name)["main"] for name in ("whole", "cut"))
-    assert (cut["history"], cut["champion"]["id"], cut["counts"]) == (
-        whole["history"],
-        whole["champion"]["id"],
-        whole["counts"],
-    )
-    started = (tmp_path / "cut.txt").read_text().split()
-    assert 7 <= len(finished) < 16
-    assert all(started.count(x) == 1 for x in finished)
-    assert "submitted" not in run(*arguments("cut", 5), cwd=tmp_path).output
+    (tmp_path / "gate").touch()
+    run(*sweep(5), **user)
+    campaign = Folder(out).campaigns["main"]
+    undisturbed, planning = History(campaign.spec), Planning(campaign.spec, SOLVERS)
+    for _ in range(5):
+        for candidate in undisturbed.plan(planning.next(undisturbed, 4, 4)):
+            undisturbed.add(ended(candidate, candidate.params["x"]))
+    assert [run.score for run in campaign.history().experiments] == [run.score for run in undisturbed.experiments]
+    assert sorted(Counter((tmp_path / "tally").read_text().split()).values()) == [1] * 19 + [2]
+    assert np.load(campaign.path / "champion.npz")["user"] != 0
+    assert "submitted" not in run(*sweep(5), **user).output
 
 
 @pytest.mark.parametrize("setting", ["abort.treshold=5", "experiment.cores=9999", "experiment.function=missing.py:run"])

@@ -35,8 +35,11 @@ def test_the_readme_takes_a_new_solver_from_a_sweep_to_a_job_script(tmp_path):
     section = (ROOT / "README.md").read_text().split("## Your own solver")[1].split("\n## ")[0]
     write_files(section, tmp_path)
     _, replayed, scripts = (run(*command, cwd=tmp_path).output for command in commands(section))
-    campaigns = summary(tmp_path / "runs" / "study").values()
-    assert [abs(campaign["champion"]["score"]) < 1e-6 for campaign in campaigns] == [True] * 6
+    campaigns = list(summary(tmp_path / "runs" / "study").values())
+    # The best rate is 1/30. The planner's first point is 0.01, and it must get closer by learning from round 0.
+    assert [campaign["champion"]["params"]["rate"] for campaign in campaigns] == [pytest.approx(1 / 30, rel=0.2)] * 6
+    assert all(campaign["champion"]["score"] > campaign["history"][0] for campaign in campaigns)
+    assert all(tight["steps"] < loose["steps"] for tight, loose in zip(campaigns[:3], campaigns[3:], strict=True))
     assert "steps saved" in replayed
     assert "qsub -q debug -A A" in scripts
 

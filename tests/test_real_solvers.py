@@ -1,14 +1,18 @@
 """Programs, MPI, GPU masks and the examples, in whole campaigns on real Dragon."""
 
 import itertools
+import json
 import re
 import shutil
 import subprocess
+import tomllib
+from pathlib import Path
 
 import psutil
 import pytest
 
 from pipeline.records.folder import Folder
+from pipeline.study.solver import MPIRUN
 from tests.support import ROOT, SOLVERS, Command, require, rows, run, sets, site_with, summary, wait_until
 
 pytestmark = pytest.mark.dragon
@@ -64,29 +68,30 @@ def test_mpi_within_a_node_leaves_no_rank_to_the_next_run(mpi_study, tmp_path):
     assert all([strays for _, strays in seen] == ["0"] * ranks for seen in check_ranks(tmp_path / "out", "main", ranks))
 
 
-@pytest.mark.parametrize("launcher", [None, "srun --mpi=pmix -n {ranks} -N {nodes} -w {hosts}"])
-def test_mpi_across_two_nodes_leaves_no_rank_to_the_next_run(mpi_study, slurm, tmp_path, launcher):
-    site = site_with(tmp_path, "slurm", poll_s=1, cores_per_node=2, **({"mpi_launcher": launcher} if launcher else {}))
-    run(
-        "pipeline.sweep",
-        site,
-        mpi_study,
-        "--nodes=2",
-        "--out=out",
-        *sets("experiment.ranks=4"),
-        cwd=tmp_path,
-        prefix=slurm.login,
-    )
-    for seen in check_ranks(tmp_path / "out", "main", 4):
-        assert sorted(seen) == [("n1", "0"), ("n1", "0"), ("n2", "0"), ("n2", "0")]
-
-
-def test_an_mpi_program_runs_alone_or_within_either_node_of_a_larger_job(mpi_study, slurm, tmp_path):
-    site = site_with(tmp_path, "slurm", poll_s=1, cores_per_node=2, campaigns_per_job="all")
-    commands = sets("sweep.experiment.command=['./ranks 0', 'sh -c \"mpirun -np 2 -H localhost:2 ./ranks 0\"']")
-    more = sets("experiment.files=['ranks']", "experiment.cores=2")
-    run("pipeline.sweep", site, mpi_study, "--nodes=2", "--out=out", *commands, *more, cwd=tmp_path, prefix=slurm.login)
-    assert [row["score"] for row in rows(tmp_path / "out/experiments.csv")] == ["1.0"] * 4 + ["2.0"] * 4
+def test_mpi_on_two_nodes_runs_under_either_launcher_or_none_and_leaves_no_rank_to_the_next_run(
+    mpi_study, slurm, tmp_path, out
+):
+    srun = "srun --mpi=pmix -n {ranks} -N {nodes} -w {hosts}"
+    site = site_with(tmp_path, "slurm", poll_s=1, cores_per_node=2, campaigns_per_job="all", mpi_launcher=srun)
+    shared = tomllib.loads(Path(mpi_study).read_text())["experiment"]
+    alone = {"ranks": None, "cores": 2, "files": ["ranks"]}
+    variants = [
+        {"ranks": 4},
+        {"ranks": 4, "launcher": MPIRUN},
+        {**alone, "command": "./ranks 0"},
+        {**alone, "command": "sh -c 'mpirun -np 2 -H localhost:2 ./ranks 0'"},
+    ]
+    tables = [
+        ", ".join(f"{key} = {json.dumps(value)}" for key, value in (shared | variant).items() if value)
+        for variant in variants
+    ]
+    swept = sets("sweep.experiment=[{" + "}, {".join(tables) + "}]")
+    run("pipeline.sweep", site, mpi_study, "--nodes=2", "--out", out, *swept, cwd=tmp_path, prefix=slurm.login)
+    names = list(summary(out))
+    for name in names[:2]:
+        for seen in check_ranks(out, name, 4):
+            assert sorted(seen) == [("n1", "0"), ("n1", "0"), ("n2", "0"), ("n2", "0")]
+    assert [[run.score for run in runs_of(out, name)] for name in names[2:]] == [[1] * 4, [2] * 4]
 
 
 def test_no_two_live_runs_hold_one_gpu_and_only_the_best_folder_is_kept(tmp_path):

@@ -92,12 +92,13 @@ def test_cancelling_a_job_does_no_harm_to_another_on_the_same_nodes(slurm, tmp_p
         ).strip()
 
     doomed = submit("doomed", "parameters.mode=waits")
-    submit("spared", "parameters.mode=slow", "campaign.rounds=30")
-    wait_until(lambda: list(tmp_path.glob("doomed/campaigns/*/runs/*/pid")) and journalled(tmp_path / "spared"), 90)
-    assert len(slurm.queue()) == 2
+    spared = submit("spared", "parameters.mode=gated")
+    wait_until(lambda: all(list(tmp_path.glob(f"{name}/campaigns/*/runs/*")) for name in ("doomed", "spared")), 150)
     slurm.call("scancel", doomed)
-    wait_until(lambda: not slurm.queue(), 120)
-    assert summary(tmp_path / "spared")["main"]["counts"] == {"done": 120, "aborted": 0, "failed": 0}
+    wait_until(lambda: slurm.queue() == [spared])
+    (tmp_path / "gate").touch()
+    wait_until(lambda: not slurm.queue())
+    assert summary(tmp_path / "spared")["main"]["counts"] == {"done": 8, "aborted": 0, "failed": 0}
     assert not journalled(tmp_path / "spared", '"interrupted"') + journalled(tmp_path / "doomed", '"failed"')
 
 

@@ -176,3 +176,14 @@ def floods(x, report):
     for step in range(1, 50_001):
         report(step, size=1e9 if step == 49_999 else 0)
     return x
+
+
+def locks_a_folder(x, report):
+    """Like a case that was copied from a read-only template."""
+    Path("mesh").mkdir()
+    Path("mesh/points").touch()
+    Path("mesh").chmod(0o555)
+    if not (Path.cwd().parents[4] / "gate").exists() and Path.cwd().name == "it2-e1":
+        Path("waiting").touch()
+        time.sleep(600)
+    return {**fine(x, report), "user": os.geteuid()}

@@ -1,0 +1,91 @@
+"""What each of the patches for speed is worth: the same sweeps, on a copy of the package that leaves that one out.
+
+python -m benchmarks.patches [--two-nodes]
+
+`--two-nodes` measures the patch of the TCP agent on the tests' Slurm cluster, which needs root.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+from benchmarks.common import HERE, WORKLOADS, sweep
+from benchmarks.throughput import INSTANT, ours, pace
+from pipeline.report.terminal import show_table
+from pipeline.runtime.machine import usable_cores
+from tests.support import MOODY, Cluster, Command, run, sets, site_with, wait_until
+
+# By patch, the names of its targets.
+PATCHES = {
+    "none": [],
+    "queues sleep in poll": ["poll"],
+    "queues sleep in get": ["get"],
+    "DDicts sleep": ["_main_connector", "_return_connector", "_buffered_return_connector"],
+    "no telemetry": ["dragon.telemetry.telemetry"],
+    "no probe for GPUs": ["find_accelerators"],
+}
+LEAVE_OUT = """
+def patch(owner, name, replacement, apply=patch):
+    return getattr(owner, name) if name in {targets} else apply(owner, name, replacement)
+
+def patch_module(name, apply=patch_module, **contents):
+    return None if name in {targets} else apply(name, **contents)
+"""
+REPEATS = 3
+IDLE_S = 15
+
+
+@contextlib.contextmanager
+def without(targets: list[str]) -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, PYTHONPATH=home):
+        copy = shutil.copytree(HERE.parent / "pipeline", Path(home, "pipeline"))
+        with (copy / "runtime" / "patching.py").open("a") as file:
+            file.write(LEAVE_OUT.format(targets=targets))
+        yield
+
+
+def on_one_node() -> list[float]:
+    one_run_s = statistics.median(sweep(WORKLOADS, INSTANT, "campaign.candidates=1")[0] for _ in range(REPEATS))
+    shares = [run.score for run in sweep(WORKLOADS, f"campaign.candidates={2 * usable_cores()}")[1]]
+    per_s = pace(ours(500, "parameters.reports=1"))
+    return [round(one_run_s, 1), round(per_s), round(100 * statistics.median(shares))]
+
+
+def idle_tcp_agents(cluster: Cluster, home: Path) -> float:
+    """The percentage of a core that each TCP agent takes while the runs only wait."""
+    site, out = site_with(home, "slurm", poll_s=1), home / "out"
+    here = {"cwd": home, "prefix": cluster.login}
+    with Command(
+        "pipeline.sweep", site, MOODY, "--nodes=2", "--out", out, *sets("parameters.mode=waits"), **here
+    ) as job:
+        wait_until(lambda: list(out.glob("campaigns/*/runs/*/pid")), 120)
+        agents = [each for each in job.processes(in_jobs=True) if each.name() in ("dragon-tcp", "dragon-overlay-")]
+        before = [sum(agent.cpu_times()[:2]) for agent in agents]
+        time.sleep(IDLE_S)
+        spent = [sum(agent.cpu_times()[:2]) - earlier for agent, earlier in zip(agents, before, strict=True)]
+        run("pipeline", "cancel", out, **here)
+    return round(100 * statistics.fmean(spent) / IDLE_S, 1)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--two-nodes", action="store_true")
+    rows = []
+    if parser.parse_args().two_nodes:
+        with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch)).running() as cluster:
+            for name, targets in {"none": [], "TCP agents wait longer": ["__defaults__"]}.items():
+                with without(targets), tempfile.TemporaryDirectory() as home:
+                    rows.append([name, idle_tcp_agents(cluster, Path(home))])
+        show_table(["patch left out", "% of a core for each idle TCP agent"], rows)
+    else:
+        for name, targets in PATCHES.items():
+            with without(targets):
+                rows.append([name, *on_one_node()])
+        show_table(["patch left out", "seconds for one run", "runs per second", "% of a core for a busy run"], rows)
