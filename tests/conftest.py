@@ -35,7 +35,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """One worker runs all tests of the cluster and of MPI, and tests that share a Dragon job stay together."""
     for item in items:
-        if {"cluster", "mpi_study"} & set(item.fixturenames):
+        if {"cluster", "mpi_study", "undisturbed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group("cluster"))
         elif item.get_closest_marker("dragon"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))

@@ -20,6 +20,7 @@ from tests.support import SOLVERS, Command, journalled, rows, run, sets, site_wi
 
 STUDY = SOLVERS / "frail.toml"
 RUNS = 60
+FIRST_ROUNDS = 12  # The runs of both campaigns' round 0.
 NOTICE_S = 30
 # What is killed, by its process's name or by what its command line runs.
 VICTIMS = {
@@ -95,6 +96,7 @@ class Trial:
         settings = [f"parameters.tally='{home}/tally'"]
         if fault == "full-ddict":
             settings += ["parameters.kilobytes=30000", "experiment.cores=0.1"]
+            (home / "tally.hold").touch()
         site = [site_with(home, "slurm", poll_s=1), "--nodes=2", "--campaigns-per-job=all"] if cluster else ["local"]
         self.arguments = ["pipeline.sweep", *site, STUDY, "--out", self.out, *sets(*settings)]
         self.stack = contextlib.ExitStack()
@@ -164,19 +166,15 @@ class Trial:
         self.recorded.discard(last.strip())
 
     def full_ddict(self):
-        """Hold up the supervisor until the DDict has no room for the runs' output, which then goes to disk."""
-        (supervisor,) = wait_until(lambda: self.processes("supervisor"))
-
-        def overflows():
-            wait_until(lambda: len(self.processes("solver")) >= 8, 20)
-            supervisor.suspend()
-            before = set(self.out.glob("campaigns/*/outputs/*.npz"))
-            time.sleep(self.rng.uniform(3, 5))
-            after = set(self.out.glob("campaigns/*/outputs/*.npz"))
+        """Hold up the supervisor until the DDict has no room for the first round's output, which then goes to disk."""
+        wait_until(lambda: len(self.processes("solver")) == FIRST_ROUNDS)
+        (supervisor,) = self.processes("supervisor")
+        supervisor.suspend()
+        try:
+            (self.home / "tally.hold").unlink()
+            wait_until(lambda: list(self.out.glob("campaigns/*/outputs/*.npz")))
+        finally:
             supervisor.resume()
-            return after - before
-
-        wait_until(overflows)
 
     @contextlib.contextmanager
     def ballast(self):

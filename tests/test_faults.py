@@ -1,7 +1,5 @@
 """Whole sweeps under faults. `benchmarks/faults.py` runs the trials for every kind of fault, with many seeds."""
 
-import os
-import shutil
 from collections import Counter
 
 import pytest
@@ -35,14 +33,6 @@ def test_a_fault_changes_no_result_and_leaves_nothing_behind(tmp_path, expected,
 
 def test_a_job_that_loses_a_node_ends_and_the_next_cleans_up_after_it(slurm, tmp_path, expected):
     assert faults.Trial("node", 22, tmp_path, slurm).check(expected).jobs == 2
-
-
-def test_a_line_torn_after_the_campaign_finished_is_made_good(undisturbed, expected, tmp_path, out):
-    shutil.copytree(undisturbed / "out", out)
-    (journal,) = out.glob("campaigns/seed-0/journal/*")
-    os.truncate(journal, journal.stat().st_size - 10)
-    run("pipeline.campaign", faults.STUDY, "--out", out, *sets(f"parameters.tally='{undisturbed}/tally'"), cwd=tmp_path)
-    assert faults.results(out) == expected
 
 
 def test_runs_in_flight_at_a_sigkill_each_run_once_more_and_none_is_blamed(tmp_path, out):

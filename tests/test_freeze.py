@@ -118,4 +118,4 @@ def test_a_request_to_abort_waits_for_the_next_job(tmp_path, capsys):
     Writer(campaign.journal_path).append(Entry(planned=candidates(0, 2)))
     assert main(["abort", str(tmp_path), "main", "it0-e1"]) == 0
     assert "will be aborted" in capsys.readouterr().out
-    assert Folder(tmp_path).aborts.standing() == {("main", "it0-e1")}
+    assert Folder(tmp_path).aborts.pending() == {("main", "it0-e1")}

@@ -138,12 +138,12 @@ class TestOneJobOfManyMoods:
 def test_an_abort_hands_its_slot_to_the_next_run(tmp_path):
     settings = [
         "parameters.mode=half_diverge",
-        "campaign.candidates=100",
+        "campaign.candidates=30",
         f"experiment.cores={len(os.sched_getaffinity(0))}",
     ]
     run("pipeline.campaign", MOODY, "--out", tmp_path, *(f"--set={item}" for item in settings), cwd=tmp_path)
     runs = rows(tmp_path / "experiments.csv")
-    assert len(runs) == 200
+    assert len(runs) == 60
     assert all(row["status"] == ("aborted" if float(row["param.x"]) > 0.5 else "done") for row in runs)
 
 

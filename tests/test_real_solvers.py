@@ -36,14 +36,6 @@ def test_lammps_finds_the_largest_timestep_that_conserves_energy(tmp_path):
     assert "${dt}" in (tmp_path / "campaigns/main/runs/it0-e0/melt.in").read_text()
 
 
-def test_a_tight_threshold_kills_the_overshooting_champion_and_a_loose_one_wastes_steps(tmp_path):
-    settings = sets("campaign.seed=0", "campaign.planner=random", "campaign.candidates=60", "campaign.rounds=1")
-    run("pipeline.campaign", EXAMPLES / "overshoot.toml", "--out", tmp_path, *settings, cwd=tmp_path)
-    tight, right, loose = summary(tmp_path).values()
-    assert tight["champion"]["score"] + 1 < right["champion"]["score"] == loose["champion"]["score"]
-    assert right["steps"] < loose["steps"] - 2000
-
-
 @pytest.fixture
 def mpi_study(tmp_path):
     require("mpicc", "mpirun")

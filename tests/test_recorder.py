@@ -82,7 +82,7 @@ def test_the_analyzer_reads_the_champions_output_by_its_key_and_frees_it(out):
         (np.zeros((0, 3)), [0, 3], (None, None)),
         (np.array("text"), [], (None, None)),
         (np.array([1j]), [1], (None, None)),
-        (np.zeros(2, dtype=[("λ", float)]), [2], (None, None)),
+        (np.zeros(2, dtype=[(f"λ{number}", float) for number in range(700)]), [2], (None, None)),
         (np.zeros(101), [101], (None, None)),
     ],
 )

@@ -46,7 +46,10 @@ def demo(tmp_path_factory):
 
 
 @pytest.mark.dragon
-def test_the_demo_finds_the_trade_off(demo):
+def test_a_tight_threshold_kills_the_demos_champion_and_a_loose_one_wastes_steps(demo):
+    tight, right, loose = demo.summary["comparison"]["groups"]
+    assert tight["score"]["mean"] + 1 < right["score"]["mean"]
+    assert right["compute"]["mean"] < loose["compute"]["mean"] - 2000
     assert demo.summary["comparison"]["recommended"] == {"abort.threshold": 1e4}
     assert "abort.threshold = 10 " in demo.summary["comparison"]["warning"]
 

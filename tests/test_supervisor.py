@@ -1,15 +1,20 @@
 """The planner, the supervisor and the analyzer together, on simulated nodes and in random orders of events."""
 
+import os
+
 import numpy as np
 import pytest
 
 from pipeline.campaign.rounds import Outage, Stopping
+from pipeline.driver.driving import driving
 from pipeline.errors import PipelineError
 from pipeline.experiment.messages import Lost
 from pipeline.records.campaign import Result
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
+from pipeline.study.load import load_study
 from tests.simulated_nodes import BAD_STEP, STEPS, Nodes, SimulatedJob, campaign_in, expected_status
+from tests.support import MOODY
 
 SEEDS = range(12)
 SETTINGS = ("campaign.candidates=6", "campaign.rounds=3")
@@ -84,3 +89,16 @@ def test_a_standing_request_aborts_a_run_that_is_planned_later_and_is_then_remov
     SimulatedJob(monkeypatch, campaign, nodes).run()
     assert campaign.history().experiments[6].verdict.rule == "manual"
     assert not [key for key in nodes.started if "it1-e2" in key] and not Folder(out).aborts.pending()
+
+
+def test_a_line_torn_after_the_campaign_finished_is_made_good(monkeypatch, out):
+    campaign, nodes = campaign_in(out, *SETTINGS), Nodes()
+    SimulatedJob(monkeypatch, campaign, Nodes()).run()
+    (journal,) = campaign.journal_path.iterdir()
+    os.truncate(journal, journal.stat().st_size - 10)
+    study = load_study(MOODY, ["experiment.cores=1", *SETTINGS])
+    with driving(Folder(out), study, 1, None, [], retry_failed=False) as (campaign,):
+        assert campaign.unfinished()
+        SimulatedJob(monkeypatch, campaign, nodes).run()
+    assert len(nodes.started) == 1
+    assert_complete(campaign)

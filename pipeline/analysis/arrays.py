@@ -20,9 +20,9 @@ def describe(npz: Path | IO[bytes]) -> dict[str, ArraySummary]:
 
 def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> ArraySummary:
     with archive.open(member) as file:
-        is_first_format = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = npy.read_array_header_1_0(file) if is_first_format else npy.read_array_header_2_0(file)
-        summary = ArraySummary(shape=list(shape), dtype=str(dtype))
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file, max_header_size=member.file_size)
+        summary = ArraySummary(shape=list(shape), dtype="structured" if dtype.names else str(dtype))
         if dtype.kind in "biuf" and math.prod(shape) * dtype.itemsize <= MAX_SCANNED_BYTES:
             file.seek(0)
             summary.low, summary.high = _finite_range(npy.read_array(file))

@@ -1,6 +1,5 @@
 """The analyzer agent: it ranks a round's runs, looks at the champion's output, and decides whether to go on."""
 
-import functools
 import io
 import logging
 import zipfile
@@ -23,6 +22,7 @@ class Analyzer:
         self._folder = folder
         self._histories = histories
         self._attach = attach
+        self._store: OutputStore | None = None
 
     def analyze(self, state: State) -> State:
         """Take the outcomes into the history, which ranks them. Only the champion's output is kept."""
@@ -43,7 +43,7 @@ class Analyzer:
 
         npz: Path | io.BytesIO = campaign.outputs.of_champion(champion)
         if held := state["champion_output"]:
-            store = self._store(state["store"])
+            store = self._store = self._store or self._attach(state["store"])
             npz = io.BytesIO(store.read(held))
             store.free(held)
         try:
@@ -52,7 +52,3 @@ class Analyzer:
             logger.warning("%s: the output of %s cannot be described: %s", campaign.id, champion, error)
         else:
             campaign.outputs.save_description(champion, arrays)
-
-    @functools.cached_property
-    def _store(self) -> Callable[[str], OutputStore]:
-        return functools.cache(self._attach)

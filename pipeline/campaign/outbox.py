@@ -8,52 +8,94 @@ import itertools
 import pickle
 import threading
 import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from pipeline.campaign.board import Board
 from pipeline.experiment.messages import Message, Progress, Reports
 
-MAX_WAITING_BYTES = 256 << 10
+FULL_POST_BYTES = 256 << 10  # Once so much is waiting, it is posted without waiting for the interval.
+# A supervisor that is behind must not hold up a keeper, or its run would take longer and might time out.
+MAX_BACKLOG_BYTES = 16 << 20  # For each run.
+
+
+@dataclass
+class _Backlog:
+    messages: deque[Message] = field(default_factory=deque)
+    size: int = 0
 
 
 class Outbox:
-    """Sends lists of a run's key and its message. While the supervisor is behind, all of the node's tasks wait."""
+    """Sends lists of a run's key and its message, in order for each run. Only the thread in `keep_sending` sends."""
 
     def __init__(self, board: Board, node: int) -> None:
         self._board = board
         self._names = (f"{node}:{number}" for number in itertools.count())
-        self._changed = threading.Condition()
-        self._waiting: dict[str, list[Progress]] = {}
-        self._bytes = 0
+        lock = threading.Lock()
+        self._has_work, self._has_room = threading.Condition(lock), threading.Condition(lock)
+        self._backlogs: dict[str, _Backlog] = {}  # By run, the one that has waited longest first.
+        self._urgent: dict[str, None] = {}  # The runs whose backlog goes at once, in order.
+        self._size = 0
 
     def add(self, key: str, message: Progress) -> None:
-        """The message goes with the node's next post."""
-        with self._changed:
-            self._waiting.setdefault(key, []).append(message)
-            self._bytes += _size(message)
-            if self._bytes > MAX_WAITING_BYTES:
-                self._post()
-            self._changed.notify()
+        """The message goes with the node's next post. This waits only while the run's backlog is full."""
+        with self._has_room:
+            self._has_room.wait_for(lambda: key not in self._backlogs or self._backlogs[key].size < MAX_BACKLOG_BYTES)
+            self._append(key, message)
 
-    def send_now(self, key: str, message: Message) -> None:
-        """Send the message now, after the same run's progress."""
-        with self._changed:
-            earlier = self._waiting.pop(key, [])
-            self._bytes -= sum(map(_size, earlier))
-            self._board.hand_over(pickle.dumps([(key, each) for each in (*earlier, message)]))
+    def add_urgent(self, key: str, message: Message) -> None:
+        """The message goes as soon as the same run's earlier ones have."""
+        with self._has_work:
+            self._urgent[key] = None
+            self._append(key, message)
 
-    def keep_posting(self, interval_s: float) -> NoReturn:
+    def keep_sending(self, interval_s: float) -> NoReturn:
+        due = time.monotonic()
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
-                self._post()
-            time.sleep(interval_s)
+            with self._has_work:
+                self._has_work.wait_for(lambda: self._backlogs)
+                self._has_work.wait_for(lambda: self._urgent or self._size >= FULL_POST_BYTES, due - time.monotonic())
+            if self.send_next():
+                due = time.monotonic() + interval_s
 
-    def _post(self) -> None:
-        news = [(key, message) for key, messages in self._waiting.items() for message in messages]
-        self._board.post(next(self._names), pickle.dumps(news))
-        self._waiting, self._bytes = {}, 0
+    def send_next(self) -> bool:
+        """Send one list: of the urgent runs if there are any, and else of all. True if it was posted in the DDict."""
+        with self._has_room:
+            is_urgent = bool(self._urgent)
+            news = self._take(list(self._urgent or self._backlogs))
+            self._has_room.notify_all()
+        if is_urgent:
+            self._board.hand_over(pickle.dumps(news))
+        else:
+            self._board.post(next(self._names), pickle.dumps(news))
+        return not is_urgent
+
+    def _append(self, key: str, message: Message) -> None:
+        backlog = self._backlogs.setdefault(key, _Backlog())
+        backlog.messages.append(message)
+        backlog.size += _size(message)
+        self._size += _size(message)
+        self._has_work.notify()
+
+    def _take(self, keys: Iterable[str]) -> list[tuple[str, Message]]:
+        """These runs' oldest messages, until they make a full post."""
+        news, size = [], 0
+        for key in keys:
+            backlog = self._backlogs.pop(key)
+            while backlog.messages and size < FULL_POST_BYTES:
+                message = backlog.messages.popleft()
+                news.append((key, message))
+                backlog.size -= _size(message)
+                size += _size(message)
+            if backlog.messages:
+                self._backlogs[key] = backlog  # At the end, so that a run that floods cannot starve the others.
+                break
+            self._urgent.pop(key, None)
+        self._size -= size
+        return news
 
 
-def _size(message: Progress) -> int:
+def _size(message: Message) -> int:
     return len(message.batch) if isinstance(message, Reports) else 0

@@ -83,9 +83,9 @@ def serve_node(address: Address, index: int, limits: tuple[int | None, int | Non
         _node.note_flag(*_node.board.next_flag(index))
 
 
-def post_progress(interval_s: float) -> None:
+def send_messages(interval_s: float) -> None:
     """The second task on each node."""
-    _node.outbox.keep_posting(interval_s)
+    _node.outbox.keep_sending(interval_s)
 
 
 def run_experiment(key: str, recipe: Recipe, order: bytes, output_path: Path) -> None:
@@ -100,7 +100,7 @@ def run_experiment(key: str, recipe: Recipe, order: bytes, output_path: Path) ->
             last = last._replace(held_bytes=_store(key, npz, output_path))
     except (EOFError, OSError) as error:
         last = Lost(str(error) or "the process that watched it ended")
-    _node.outbox.send_now(key, last)
+    _node.outbox.add_urgent(key, last)
 
 
 def _relay(key: str, keeper: Connection) -> tuple[Exited, bytes]:
@@ -131,4 +131,4 @@ def clear_node(key: str, mark: str) -> None:
     if not kill_marked(mark):
         raise RuntimeError(f"a process of {key} survives SIGKILL")
     remove_dead_mpi_segments()
-    _node.outbox.send_now(key, Cleared())
+    _node.outbox.add_urgent(key, Cleared())

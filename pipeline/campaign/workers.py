@@ -50,7 +50,7 @@ class Workers:
 
         interval_s = max(min(batch_s(campaign.spec) for campaign in campaigns), len(nodes) / MAX_POSTS_PER_S)
         for node in range(len(nodes)):
-            self._batch.start_on(node, task.post_progress, interval_s)
+            self._batch.start_on(node, task.send_messages, interval_s)
 
     def start_run(self, node: int, recipe: Recipe, order: Order) -> None:
         self._batch.start_on(node, task.run_experiment, order.key, recipe, pickle.dumps(order), order.output_path)

@@ -80,7 +80,7 @@ class Child:
         self._asked = False
         self._pid = os.fork()
         if self._pid:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # The child was quicker.
                 os.setpgid(self._pid, self._pid)
             return
         try:
@@ -111,7 +111,7 @@ class Child:
     def ask_to_end(self) -> None:
         if not self._asked and self.code is None:
             self._asked = True
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # The group has just ended.
                 os.killpg(self._pid, signal.SIGTERM)
 
     def end_tree(self, grace_s: float, wait: Callable[[float], None]) -> None:
@@ -131,7 +131,7 @@ class Child:
         if gone_within(min(GROUP_ENDS_WITHIN_S, grace_s)):
             return
         for process in tree.descendants():
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # It has just ended.
                 if not self._asked or os.getpgid(process.pid) != self._pid:
                     tree.send([process], signal.SIGTERM)
         if not gone_within(grace_s) and not tree.kill_descendants():

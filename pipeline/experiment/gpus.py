@@ -22,6 +22,6 @@ def driver_started() -> bool:
     """Whether this process has started a GPU's driver, which would then not work in a forked child."""
     opened = []
     for fd in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
             opened.append(os.readlink(f"/proc/self/fd/{fd}"))
     return any(device in path for path in opened for device in _DEVICES)

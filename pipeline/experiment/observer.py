@@ -61,7 +61,9 @@ class Observer:
         on_metrics = [name for name, rule in spec.abort.all_rules.items() if rule.kind in ON_A_METRIC]
         self._left_to_supervisor = {"nonfinite", *on_metrics} if waits_for_flag else set()
         self._patterns = [re.compile(pattern) for pattern in solver.patterns]
-        wanted = (*self._patterns, *self.watch.fatal.values(), *filter(None, [self._success]))
+        wanted = [*self._patterns, *self.watch.fatal.values()]
+        if self._success:
+            wanted.append(self._success)
         self._screens = [_screen(pattern) for pattern in wanted]
         self._numbered = solver.patterns_have_step
         self._counts: Counter[int] = Counter()

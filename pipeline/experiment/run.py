@@ -104,7 +104,7 @@ class Run:
     def _account(self, result: Outcome | None, seconds: float) -> Exit:
         return Exit(
             result=result,
-            verdict=self._observer.verdict,
+            verdict=self._observer.verdict if self._is_reading else None,
             reprieve=replace(self._reprieve, final_steps=self._audited_steps.total) if self._reprieve else None,
             remark=self._observer.remark(),
             idle_rules=self._observer.watch.idle_rules(),

@@ -14,8 +14,9 @@ SHARED_MEMORY = Path("/dev/shm")
 def remove_unused(paths: Iterable[Path], until: float = math.inf) -> None:
     """Remove those of our user's files, last written by `until`, that no process in any container has open."""
     for path in paths:
-        with contextlib.suppress(OSError):
-            if (status := path.lstat()).st_uid == os.getuid() and status.st_mtime <= until and not _in_use(path):
+        with contextlib.suppress(OSError):  # Another process has removed it, or it is not ours to open.
+            status = path.lstat()
+            if status.st_uid == os.getuid() and status.st_mtime <= until and not _in_use(path):
                 path.unlink()
 
 
@@ -36,6 +37,6 @@ def _in_use(path: Path) -> bool:
 
 
 def _has_mapped(maps: Path, path: Path) -> bool:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # The process has ended, or is another user's.
         return b" %s\n" % bytes(path) in maps.read_bytes()
     return False

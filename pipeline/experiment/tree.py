@@ -45,14 +45,14 @@ def descendants(sparing: Collection[int] = ()) -> list[psutil.Process]:
     """Our live descendants, less the children in `sparing` and theirs."""
     found = set(psutil.Process().children(recursive=True))
     for process in [process for process in found if process.pid in sparing]:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error):  # It has just ended.
             found -= {process, *process.children(recursive=True)}
     return list(found)
 
 
 def send(processes: list[psutil.Process], number: signal.Signals) -> None:
     for process in processes:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error):  # It has just ended.
             process.send_signal(number)
 
 

@@ -16,7 +16,7 @@ from pipeline.study.model import PLANNERS, CampaignSpec
 
 Params = dict[str, Any]
 Propose = Callable[[History, int, np.random.Generator], list[Params]]
-Advise = Callable[[History, int], list[tuple[Params, str]]]
+AskModel = Callable[[History, int], list[tuple[Params, str]]]
 
 # Each round of each seed has a random stream of its own. Changing either number changes every campaign's course.
 FIRST_STREAM = 100  # That of round 0 with seed 0.
@@ -28,8 +28,8 @@ TRACEBACK_FRAMES = 3  # The innermost ones, shown when the user's planner fails.
 class Planning:
     """One campaign's planner. Built-in ones depend only on the study and the history, so a resume repeats them."""
 
-    def __init__(self, spec: CampaignSpec, base: Path, adviser: Advise | None = None) -> None:
-        self._adviser = adviser
+    def __init__(self, spec: CampaignSpec, base: Path, llm_planner: AskModel | None = None) -> None:
+        self._llm_planner = llm_planner
         self._study = spec
         self._base = base
         self._user_planner: Any = None
@@ -52,8 +52,8 @@ class Planning:
             add(start, "start")
         if name == "llm":
             name = "bayes"
-            if self._adviser and len(candidates) < count:
-                for params, rationale in self._adviser(history.extended(candidates), count - len(candidates)):
+            if self._llm_planner and len(candidates) < count:
+                for params, rationale in self._llm_planner(history.extended(candidates), count - len(candidates)):
                     add(params, "llm", rationale)
         if len(candidates) < count:
             if self._propose is None:

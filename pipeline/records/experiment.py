@@ -56,7 +56,7 @@ class Candidate(Record):
 
 
 class Audit(Record):
-    """How a condemned run ended when it was let go on, and the time that this took."""
+    """How a run that had broken a rule ended when it was let go on, and the time that this took."""
 
     status: Status
     score: float | None = None

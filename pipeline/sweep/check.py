@@ -73,12 +73,10 @@ def _scheduler(site: Site, folder: Folder) -> None:
     with tempfile.NamedTemporaryFile("w") as script:
         script.write(render(site, example_job(site, folder))[0])
         script.flush()
-        # PBS has no trial submission; ask whether the queue exists.
-        command = (
-            ["sbatch", "--test-only", script.name]
-            if site.scheduler == "slurm"
-            else ["qstat", "-Q", *filter(None, [site.queue])]
-        )
+        if site.scheduler == "slurm":
+            command = ["sbatch", "--test-only", script.name]
+        else:  # PBS has no trial submission; ask whether the queue exists.
+            command = ["qstat", "-Q", site.queue] if site.queue else ["qstat", "-Q"]
         code, _, words = call(command)
     if code:
         raise InputError(

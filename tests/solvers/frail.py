@@ -12,6 +12,8 @@ def run(params, report):
     x = params["x"]
     with open(params["tally"], "a") as file:
         print(x, time.time(), file=file)
+    while Path(params["tally"] + ".hold").exists():
+        time.sleep(0.05)
     for tick in range(BATCH_VALUES + 1500):  # Enough for some to be posted while it runs.
         report(tick / 10_000, size=0)
     for step in range(1, 7):
