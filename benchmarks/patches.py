@@ -17,7 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.common import HERE, WORKLOADS, sweep
-from benchmarks.throughput import INSTANT, ours, pace
+from benchmarks.throughput import ours, pace
 from pipeline.report.terminal import show_table
 from pipeline.runtime.machine import usable_cores
 from tests.support import MOODY, Cluster, Command, run, sets, site_with, wait_until
@@ -25,7 +25,7 @@ from tests.support import MOODY, Cluster, Command, run, sets, site_with, wait_un
 # By patch, the names of its targets.
 PATCHES = {
     "none": [],
-    "queues sleep in poll": ["poll"],
+    "queues sleep in poll and get": ["poll", "get"],  # The patch of `get` relies on that of `poll`.
     "queues sleep in get": ["get"],
     "DDicts sleep": ["_main_connector", "_return_connector", "_buffered_return_connector"],
     "no telemetry": ["dragon.telemetry.telemetry"],
@@ -38,7 +38,7 @@ def patch(owner, name, replacement, apply=patch):
 def patch_module(name, apply=patch_module, **contents):
     return None if name in {targets} else apply(name, **contents)
 """
-REPEATS = 3
+REPEATS = 5
 IDLE_S = 15
 
 
@@ -51,11 +51,11 @@ def without(targets: list[str]) -> Iterator[None]:
         yield
 
 
-def on_one_node() -> list[float]:
-    one_run_s = statistics.median(sweep(WORKLOADS, INSTANT, "campaign.candidates=1")[0] for _ in range(REPEATS))
-    shares = [run.score for run in sweep(WORKLOADS, f"campaign.candidates={2 * usable_cores()}")[1]]
-    per_s = pace(ours(500, "parameters.reports=1"))
-    return [round(one_run_s, 1), round(per_s), round(100 * statistics.median(shares))]
+def on_one_node() -> tuple[float, float, float]:
+    """The seconds around a round of busy runs, the percentage of a core that each got, and empty runs per second."""
+    seconds, runs = sweep(WORKLOADS, f"campaign.candidates={usable_cores()}")
+    around_s = seconds - max(run.seconds for run in runs)
+    return around_s, 100 * statistics.fmean(run.score for run in runs), pace(ours(300, "parameters.reports=1"))
 
 
 def idle_tcp_agents(cluster: Cluster, home: Path) -> float:
@@ -80,12 +80,16 @@ if __name__ == "__main__":
     rows = []
     if parser.parse_args().two_nodes:
         with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch)).running() as cluster:
-            for name, targets in {"none": [], "TCP agents wait longer": ["__defaults__"]}.items():
+            for name, targets in {"none": [], "TCP agents wait longer": ["recv"]}.items():
                 with without(targets), tempfile.TemporaryDirectory() as home:
                     rows.append([name, idle_tcp_agents(cluster, Path(home))])
         show_table(["patch left out", "% of a core for each idle TCP agent"], rows)
     else:
-        for name, targets in PATCHES.items():
-            with without(targets):
-                rows.append([name, *on_one_node()])
-        show_table(["patch left out", "seconds for one run", "runs per second", "% of a core for a busy run"], rows)
+        measured = {name: [] for name in PATCHES}
+        for _ in range(REPEATS):  # In turns, since the machine's speed drifts.
+            for name, targets in PATCHES.items():
+                with without(targets):
+                    measured[name].append(on_one_node())
+        for name, repeats in measured.items():
+            rows.append([name, *(round(statistics.median(column), 1) for column in zip(*repeats, strict=True))])
+        show_table(["patch left out", "start-up and end (s)", "% of a core for a busy run", "runs per second"], rows)

@@ -1,5 +1,6 @@
 """Where each of Dragon's Python processes starts, so that it is patched before it does anything."""
 
+import functools
 import os
 import sys
 from typing import Any
@@ -59,6 +60,6 @@ def patch_script(name: str) -> None:
     elif name == facts.PROCNAME_TCP_TA:
         from dragon.transport.tcp.client import Client
 
-        patch(Client.recv, "__defaults__", (TCP_WAIT_S,))
+        patch(Client, "recv", functools.partialmethod(Client.recv, interval=TCP_WAIT_S))
     elif name == facts.PROCNAME_LA_FE and "-s" not in sys.argv:
         launcher.patch_frontend()
