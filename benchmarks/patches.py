@@ -27,7 +27,6 @@ PATCHES = {
     "none": [],
     "queues sleep in poll and get": ["poll", "get"],  # The patch of `get` relies on that of `poll`.
     "queues sleep in get": ["get"],
-    "DDicts sleep": ["_main_connector", "_return_connector", "_buffered_return_connector"],
     "no telemetry": ["dragon.telemetry.telemetry"],
     "no probe for GPUs": ["find_accelerators"],
 }

@@ -13,8 +13,7 @@ from queue import Empty
 
 from pipeline.campaign.board import Address, Board, OutputStore
 from pipeline.campaign.state import HeldOutput
-from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, new_board_dict, new_queue
-from pipeline.runtime.patches.waiting import attach_dict
+from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, attach_dict, new_board_dict, new_queue
 
 
 def describe(queue, seconds):

@@ -18,8 +18,7 @@ from pipeline.experiment.segments import remove_dead_mpi_segments
 from pipeline.experiment.tree import kill_marked, name_process
 from pipeline.runtime.commands import solver_environment
 from pipeline.runtime.machine import survey
-from pipeline.runtime.nodes import detected_gpus
-from pipeline.runtime.patches.waiting import attach_dict
+from pipeline.runtime.nodes import attach_dict, detected_gpus
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,8 @@ from pipeline.llm.needs import service_for
 from pipeline.records.campaign import Campaign
 from pipeline.records.job import Shape
 from pipeline.runtime.machine import Machine
-from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, hosts, new_board_dict, new_queue
+from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, attach_dict, hosts, new_board_dict, new_queue
 from pipeline.runtime.patches.batch import PinnedBatch
-from pipeline.runtime.patches.waiting import attach_dict
 
 # In a large job, each node posts progress less often. Keepers apply the rules, so no abort waits for that.
 MAX_POSTS_PER_S = 10

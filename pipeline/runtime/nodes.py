@@ -15,6 +15,7 @@ BOARD_BYTES = 256 << 20
 BOARD_BYTES_PER_NODE = 1 << 20
 OUTPUT_BYTES_PER_NODE = 1 << 30
 QUEUE_LENGTH = 256
+DDICT_TIMEOUT_S = 120
 
 
 def hosts() -> list[str]:
@@ -42,6 +43,10 @@ def new_queue(host: str | None, block_size: int = 512) -> Any:
 def new_board_dict() -> Any:
     size = BOARD_BYTES + BOARD_BYTES_PER_NODE * len(System().nodes)
     return DDict(managers_per_node=None, n_nodes=None, total_mem=size, policy=[on(None)], orc_policy=on(None))
+
+
+def attach_dict(address: str) -> Any:
+    return DDict.attach(address, timeout=DDICT_TIMEOUT_S)
 
 
 def processes() -> list[int]:

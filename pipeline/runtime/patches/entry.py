@@ -7,10 +7,12 @@ from typing import Any
 
 import dragon
 from dragon import cli
+from dragon.data.ddict.manager import Manager
 from dragon.infrastructure import facts, node_desc
 from dragon.native import process
 
 from pipeline.experiment.gpus import has_gpu_device
+from pipeline.experiment.tree import name_process
 from pipeline.logs import log_to_stderr
 from pipeline.runtime.commands import PROCESS_ARGUMENTS, script_command
 from pipeline.runtime.patches import launcher
@@ -24,7 +26,12 @@ def apply() -> None:
         executable, _, payload = stock(self, *arguments)
         return executable, list(PROCESS_ARGUMENTS), payload
 
+    def run_under_a_name(self: Any) -> None:
+        name_process("ddict-manager")
+        stock_run(self)
+
     stock = patch(process.ProcessTemplate, "_get_python_process_parameters", start_through_us)
+    stock_run = patch(Manager, "run", run_under_a_name)
 
 
 def set_up_process() -> None:
