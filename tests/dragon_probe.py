@@ -11,8 +11,7 @@ import threading
 import time
 from queue import Empty
 
-from pipeline.campaign.board import Address, Board, OutputStore
-from pipeline.campaign.state import HeldOutput
+from pipeline.campaign.board import Address, Board, HeldOutput, OutputStore
 from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, attach_dict, new_board_dict, new_queue
 
 

@@ -10,10 +10,9 @@ import pytest
 
 from pipeline.analysis import arrays
 from pipeline.campaign.analyzer import Analyzer
-from pipeline.campaign.board import OutputStore
+from pipeline.campaign.board import HeldOutput, OutputStore
 from pipeline.campaign.lifecycle import Ended
 from pipeline.campaign.recorder import Recorder
-from pipeline.campaign.state import HeldOutput
 from pipeline.records.folder import Folder
 from pipeline.records.trace import Trace
 from tests.simulated_nodes import FakeDDict, campaign_in, npz_of

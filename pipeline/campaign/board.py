@@ -9,8 +9,6 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.campaign.state import HeldOutput
-
 # A put can stall for good in a DDict that is nearly full, so we count what is in it and stay far below its size.
 MAX_HELD_OUTPUT_BYTES = 128 << 20
 
@@ -23,6 +21,14 @@ class Address:
     store: str
     to_supervisor: Any
     to_nodes: list[Any]
+
+
+@dataclass(frozen=True)
+class HeldOutput:
+    """Where a run's bulk output is in the store."""
+
+    key: str
+    size: int
 
 
 class Board:

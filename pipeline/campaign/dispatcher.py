@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pipeline.campaign.board import HeldOutput
 from pipeline.campaign.ledger import Ledger
 from pipeline.campaign.lifecycle import Attempt, Owner, Phase
 from pipeline.campaign.orders import order_for
-from pipeline.campaign.state import HeldOutput
 from pipeline.experiment.messages import Cleared, Exited, Lost, Message, Reports, Silence
 from pipeline.experiment.outcome import Exit, Outcome
 from pipeline.records.experiment import Status, Verdict

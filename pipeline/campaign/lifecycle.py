@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from pipeline.campaign.board import HeldOutput
 from pipeline.campaign.ledger import Slot
-from pipeline.campaign.state import HeldOutput
 from pipeline.campaign.stragglers import Pace
 from pipeline.experiment.outcome import Exit, Outcome, final_outcome
 from pipeline.llm.judge import Judge

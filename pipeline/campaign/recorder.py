@@ -3,9 +3,8 @@
 import stat
 from pathlib import Path
 
-from pipeline.campaign.board import OutputStore
+from pipeline.campaign.board import HeldOutput, OutputStore
 from pipeline.campaign.lifecycle import Ended
-from pipeline.campaign.state import HeldOutput
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Status
 from pipeline.records.files import remove_tree, write_atomically

@@ -1,18 +1,10 @@
 """What crosses the graph: one round's candidates and outcomes. Never the history, and never bulk output."""
 
-from dataclasses import dataclass
 from typing import TypedDict
 
+from pipeline.campaign.board import HeldOutput
 from pipeline.records.experiment import Candidate
 from pipeline.records.journal import Entry
-
-
-@dataclass(frozen=True)
-class HeldOutput:
-    """Where a run's bulk output is in the DDict."""
-
-    key: str
-    size: int
 
 
 class State(TypedDict, total=False):
