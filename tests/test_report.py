@@ -76,7 +76,7 @@ def test_the_page_answers_sorts_and_shows_a_command_that_reruns_the_champion(bro
         assert scores == sorted(scores, reverse=True)
         page.click("#campaigns td:text-is('threshold-10_seed-0')")
         assert "is above 10" in page.inner_text("#lost")
-        assert "solution: 40, float64, from " in page.inner_text("#arrays")
+        assert "solution: 40 values, float64, from " in page.inner_text("#arrays")
         assert page.evaluate("document.getElementById('traces').data.at(-1).y.every(y => y > 10)")
         command = shlex.split(page.inner_text("#rerun"))
     run(*command[2:], cwd=tmp_path)

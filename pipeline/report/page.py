@@ -137,7 +137,7 @@ def detail(sample: Sample, history: History, traces: dict[str, Trace], folder: F
 
 
 def _array_line(name: str, array: ArraySummary) -> str:
-    shape = " x ".join(map(str, array.shape)) or "one value"
+    shape = f"{' x '.join(map(str, array.shape))} values" if array.shape else "one value"
     if array.low is None:
         return f"{name}: {shape}, {array.dtype}"
     return f"{name}: {shape}, {array.dtype}, from {number(array.low)} to {number(array.high)}"
