@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import time
 from collections import Counter
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from pipeline.planners import Planning
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
+from pipeline.runtime.vitals import SCAN_INTERVAL_S
 from tests.support import (
     MOODY,
     REFERENCE,
@@ -178,6 +180,21 @@ def test_a_dead_part_of_dragon_fails_the_job_and_leaves_nothing_behind(tmp_path,
         assert not command.leftovers()
     assert summary(tmp_path)["main"]["status"] == "failed"
     assert "SIGKILL" in command.output
+
+
+def test_the_guard_ends_a_job_whose_supervisor_has_died_while_its_head_hangs(tmp_path):
+    with Command(
+        "pipeline.campaign", MOODY, "--out", tmp_path, *sets("parameters.mode=waits"), cwd=tmp_path
+    ) as command:
+        wait_until(lambda: list(tmp_path.glob("campaigns/*/runs/*/pid")))
+        time.sleep(3 * SCAN_INTERVAL_S)
+        (head,) = (each for each in command.processes() if each.cmdline()[2:3] == ["pipeline.campaign.head"])
+        (supervisor,) = (each for each in command.processes() if each.name() == "supervisor")
+        head.suspend()
+        supervisor.kill()
+        assert command.finish(60).code == 1
+        assert not command.leftovers()
+    assert "the supervisor has died" in command.output
 
 
 def test_dragon_ends_when_the_process_that_launched_it_is_killed(tmp_path):

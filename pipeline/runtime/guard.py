@@ -19,6 +19,7 @@ from pipeline.experiment import tree
 from pipeline.experiment.segments import SHARED_MEMORY
 from pipeline.logs import log_to_stderr
 from pipeline.runtime.leftovers import cleaning_up
+from pipeline.runtime.vitals import Vitals
 
 # Dragon uses little of its pools, but makes none that is larger than the free space. All but one have 1 GiB at most.
 MIN_SHARED_MEMORY_MB = 1536
@@ -60,11 +61,12 @@ def run_guarded(
 ) -> int:
     """Run the command for the sweep in `out`, until it ends or `give_up` says so. We must have no other children."""
     tree.adopt_orphans()
+    vitals = Vitals()
     with cleaning_up(out) as beat:
         environment = {**_pool_size(), **environment}
         child = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, process_group=0, **options)
         try:
-            while not give_up():
+            while not (give_up() or vitals.lost()):
                 beat()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return child.wait(POLL_S)
