@@ -52,7 +52,7 @@ def _require_no_job_on_failures(folder: Folder, campaigns: list[Campaign]) -> No
         results = [ours[name].result() for name in job.ticket.campaigns if name in ours]
         if any(result.counts[Status.FAILED] for result in results):
             raise InputError(
-                f"--retry-failed: job {job.ticket.id or job.name} may still be at work on a campaign with failed runs. "
+                f"--retry-failed: job {job.label} may still be at work on a campaign with failed runs. "
                 "Run the command without that option until the job has ended, or cancel the sweep first"
             )
 
@@ -68,9 +68,7 @@ def _require_over(job: Job) -> None:
     may_be_queued = job.ticket.submitted_to != "local" and not job.ending()
     if may_be_queued or job.lease.holder():
         out = shlex.quote(str(job.out))
-        raise InputError(
-            f"job {job.ticket.id or job.name} may still be at work. To end it: python -m pipeline cancel {out}"
-        )
+        raise InputError(f"job {job.label} may still be at work. To end it: python -m pipeline cancel {out}")
     job.close()
 
 

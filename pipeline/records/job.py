@@ -96,6 +96,11 @@ class Job:
         return self.path.name
 
     @property
+    def label(self) -> str:
+        """What a message calls the job: the scheduler's id, once that is known."""
+        return self.ticket.id or self.name
+
+    @property
     def out(self) -> Path:
         """The sweep's output folder."""
         return self.path.parents[1]
@@ -153,7 +158,7 @@ class Job:
 
     def describe_failure(self, cause: str) -> str:
         """The job's id, the cause, and each log's path and last lines."""
-        lines = [f"job {self.ticket.id or self.name}: {cause}"]
+        lines = [f"job {self.label}: {cause}"]
         for pattern in ("*.stdout", "*.stderr", "*.err", self.log_path.name):
             for path in self.path.glob(pattern):
                 if tail := last_lines(path):

@@ -25,7 +25,7 @@ def show_status(folder: Folder) -> None:
         states[state] += 1
         rounds = f"{len(result.history)}/{folder.campaigns[name].spec.campaign.rounds}"
         best = result.champion.score if result.champion else None
-        rows.append([name, state, _job_label(job) if job else None, rounds, best, *result.counts.values()])
+        rows.append([name, state, job.label if job else None, rounds, best, *result.counts.values()])
     show_table(["campaign", "status", "job", "round", "best", "done", "aborted", "failed"], rows)
     show_reasons(results)
     for run in live_runs([job for job in jobs if activity[job.name] == "running"]):
@@ -56,11 +56,6 @@ def watch_status(folder: Folder) -> None:
                 jobs = folder.open_jobs()
                 tick()
         show_status(folder)
-
-
-def _job_label(job: Job) -> str:
-    """The scheduler's id for the job or, until it has one, our own name."""
-    return job.ticket.id or job.name
 
 
 def _activity(job: Job) -> str:

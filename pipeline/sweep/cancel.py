@@ -8,7 +8,6 @@ from pipeline.records.folder import Folder
 from pipeline.records.job import Job
 from pipeline.report.gather import Gathered
 from pipeline.report.terminal import say
-from pipeline.sweep.group import label_of
 from pipeline.sweep.scheduler import Scheduler
 from pipeline.sweep.submit import SCHEDULERS
 from pipeline.sweep.watch import Watcher
@@ -45,7 +44,7 @@ def _end(jobs: list[Job], scheduler: Scheduler, deadline: float) -> None:
         job.request_stop()
     while jobs:
         if time.monotonic() > deadline:
-            left = ", ".join(label_of(job) for job in jobs)
+            left = ", ".join(job.label for job in jobs)
             raise PipelineError(f"the scheduler has not confirmed the end of job {left}. Cancel again later.")
         scheduler.cancel(jobs)
         time.sleep(pause_s)
@@ -54,5 +53,5 @@ def _end(jobs: list[Job], scheduler: Scheduler, deadline: float) -> None:
         for job in jobs:
             if job.name in gone:
                 job.close()
-                say(f"job {label_of(job)}: ended")
+                say(f"job {job.label}: ended")
         jobs = [job for job in jobs if job.name not in gone]

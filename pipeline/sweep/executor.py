@@ -20,7 +20,7 @@ from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Job
 from pipeline.report.terminal import say
 from pipeline.study.site import Site
-from pipeline.sweep.group import Group, label_of
+from pipeline.sweep.group import Group
 from pipeline.sweep.scheduler import JobStatus, Scheduler, State
 from pipeline.sweep.submit import Rejected, TryLater
 from pipeline.sweep.watch import Watcher
@@ -171,7 +171,7 @@ class JobExecutor(ParslExecutor):
             raise job.get_exception()
         self._active[job.name] = (task, job)
         if task.group.adopted:
-            say(f"job {label_of(job)}: re-attached")
+            say(f"job {job.label}: re-attached")
             return
         try:
             job.ticket.id = self._submit_job(job)
@@ -246,7 +246,7 @@ class JobExecutor(ParslExecutor):
         self._ending_since = None
         self._refused_since = None
         self._retry_at = -math.inf  # The job has made room.
-        news = f"job {label_of(job)}: ended ({_describe_end(job, status)})"
+        news = f"job {job.label}: ended ({_describe_end(job, status)})"
         if goes_on:
             say(f"{news}; continuing in a new job")
             task.future.set_exception(Unfinished())

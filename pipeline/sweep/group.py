@@ -31,11 +31,6 @@ def packed(items: list[T], size: int) -> list[list[T]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
-def label_of(job: Job) -> str:
-    """What a message calls the job: the scheduler's id, once that is known."""
-    return job.ticket.id or job.name
-
-
 class Group:
     """Campaigns that run in one job, and in its continuations."""
 
@@ -76,7 +71,7 @@ class Group:
         ending = job.ending()
         cause = ending.cause if ending else None
         if status.state is State.CANCELLED:
-            return CampaignStatus.CANCELLED, f"job {label_of(job)} was cancelled in the scheduler: {status.words}"
+            return CampaignStatus.CANCELLED, f"job {job.label} was cancelled in the scheduler: {status.words}"
         if cause is Cause.STOPPED and self._site.scheduler == "local":
             return CampaignStatus.INCOMPLETE, "stopped; the same command resumes it"
 
@@ -92,7 +87,7 @@ class Group:
         used_up = f", and max_continuations = {self._site.max_continuations} is used up" if worthwhile else ""
         if cause is Cause.WALLTIME or status.state is State.TIMED_OUT:
             advice = "the same command continues it" if worthwhile else _why_none_finished(job)
-            return CampaignStatus.INCOMPLETE, f"job {label_of(job)} ran out of walltime{used_up}; {advice}"
+            return CampaignStatus.INCOMPLETE, f"job {job.label} ran out of walltime{used_up}; {advice}"
         return CampaignStatus.FAILED, job.describe_failure(_how_it_failed(job, status) + used_up)
 
 

@@ -22,7 +22,7 @@ from pipeline.runtime.machine import Machine
 from pipeline.study.load import Study
 from pipeline.study.site import Site
 from pipeline.sweep.executor import JobExecutor, Unfinished
-from pipeline.sweep.group import Group, form_groups, label_of, shape_of
+from pipeline.sweep.group import Group, form_groups, shape_of
 from pipeline.sweep.submit import SCHEDULERS, as_in_job, build_provider, require_plain_path, submit
 
 TICK_S = 0.1
@@ -85,7 +85,7 @@ def run_sweep(
     left = folder.open_jobs()
     if left and not folder.cancel_mark.exists():
         say(
-            f"\nStill in the scheduler: job {', '.join(label_of(job) for job in left)}. The same command "
+            f"\nStill in the scheduler: job {', '.join(job.label for job in left)}. The same command "
             f"re-attaches. To end them: python -m pipeline cancel {shlex.quote(str(folder.path))}"
         )
     return campaigns
