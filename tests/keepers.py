@@ -17,6 +17,7 @@ from pipeline.experiment.pool import Pool
 from pipeline.records.campaign import Sources
 from pipeline.records.experiment import Candidate
 from pipeline.records.folder import Folder
+from pipeline.rules import Lessons
 from pipeline.runtime.machine import Machine
 from pipeline.study.load import Study, SweepPoint
 from pipeline.study.solver import MPIRUN
@@ -43,7 +44,7 @@ def keepers():
             sources = inspect(study) if spec.experiment.command else [sources or Sources()]
             (campaign,) = freeze(Folder(out / "out"), study, sources, 1)
             candidate = Candidate(round=0, index=0, params=params, proposer="test")
-            attempt = Attempt(Owner(campaign, None, None, lambda: best, None), candidate, {})
+            attempt = Attempt(Owner(campaign, None, None, lambda: best, None), candidate, Lessons())
             slot = Slot({0: spec.experiment.ranks or 1}, 1000, gpus)
             recipe, order = order_for("key", attempt, slot, [Machine("localhost", 2)], MPIRUN)
             ran = Ran(order.folder)

@@ -14,6 +14,7 @@ from pipeline.experiment.messages import Cleared, Exited, Reports, Silence
 from pipeline.experiment.outcome import Exit, Outcome
 from pipeline.records.experiment import Status
 from pipeline.records.job import Shape
+from pipeline.rules import Lessons
 from tests.simulated_nodes import BAD_STEP, Nodes, campaign_in, expected_status
 from tests.support import candidates
 
@@ -35,7 +36,7 @@ class Job:
         self.nodes, self.ended = Nodes(seed), []
         self.owner = Owner(campaign, Pace(campaign.spec, longest_s=2), None, lambda: 2.0, self.ended.append)
         self.dispatcher = Dispatcher(self.nodes, shape or Shape())
-        self.attempts = [Attempt(self.owner, each, {}) for each in candidates(0, count)]
+        self.attempts = [Attempt(self.owner, each, Lessons()) for each in candidates(0, count)]
         self.dispatcher.submit(self.attempts)
 
     def tell(self, index, message):
@@ -65,7 +66,7 @@ def test_each_attempt_ends_once_and_gives_back_its_slot_and_flag_whoever_stops_i
             assert run.verdict.rule == "judge" and run.id in asked
         else:
             assert run.status is expected_status(run.params["x"])
-    job.dispatcher.submit([Attempt(job.owner, each, {}) for each in candidates(1, 12)])
+    job.dispatcher.submit([Attempt(job.owner, each, Lessons()) for each in candidates(1, 12)])
     assert len(job.nodes.running) == (1 if settings else 4)
 
 
@@ -162,7 +163,7 @@ def test_a_control_is_not_held_back(out):
     job = Job(out, 1)
     ending_in(job, 10)
     job.tell(0, exited(Exit(Outcome(Status.DONE, score=1), seconds=100)))
-    job.dispatcher.submit([Attempt(job.owner, job.attempts[0].candidate, {}, Purpose.CONTROL)])
+    job.dispatcher.submit([Attempt(job.owner, job.attempts[0].candidate, Lessons(), Purpose.CONTROL)])
     assert len(job.nodes.started) == 2
 
 
@@ -170,7 +171,7 @@ def test_a_job_tries_its_first_runs_however_long_earlier_ones_took(out):
     job = Job(out, 0)
     job.owner.pace.recent_s.append(1e6)
     ending_in(job, 100)
-    job.dispatcher.submit([Attempt(job.owner, each, {}) for each in candidates(0, 2)])
+    job.dispatcher.submit([Attempt(job.owner, each, Lessons()) for each in candidates(0, 2)])
     assert len(job.nodes.started) == 2
 
 

@@ -14,6 +14,7 @@ from pipeline.cli import main
 from pipeline.experiment.lines import MAX_LINE, Lines
 from pipeline.experiment.numbers import captured, parse
 from pipeline.experiment.observer import Observer
+from pipeline.rules import Lessons
 from pipeline.study.placeholders import fill
 from tests.support import ROOT, spec
 
@@ -23,7 +24,7 @@ PATTERNS = [r"step (?P<step>\S+) res (?P<res>\S+)", r"cfl (?P<cfl>\S+)", r"^fina
 def read(*chunks, patterns=PATTERNS, abort=None):
     reports, lines = [], Lines()
     chosen = spec(experiment={"command": "a", "patterns": patterns}, abort=abort or {})
-    observer = Observer(chosen, Path(), {}, lambda *report: reports.append(report))
+    observer = Observer(chosen, Path(), Lessons(), lambda *report: reports.append(report))
     for chunk in chunks:
         observer.text(lines.feed(chunk))
     observer.text(lines.close())

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.records.trace import TraceBuilder
-from pipeline.rules import Peers, Watch
+from pipeline.rules import Lessons, Peers, Watch
 from pipeline.study.abort import Abort
 
 
 def verdict_on(values, baselines=None, **abort):
-    watch = Watch(Abort(**abort), baselines)
+    watch = Watch(Abort(**abort), Lessons(baselines or {}))
     return next(filter(None, (watch.judge(step, {"m": value}) for step, value in enumerate(values, 1))), None)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pipeline.records.experiment import Idle
 from pipeline.records.steps import StepCounter
 from pipeline.records.trace import TraceBuilder
-from pipeline.rules import Peers, Watch
+from pipeline.rules import Lessons, Peers, Watch
 from pipeline.study.abort import Abort
 from tests.test_reading import read
 
@@ -71,7 +71,7 @@ def test_a_step_printed_as_a_time_is_one():
 
 def stop_of(reports, baselines=None, **rule):
     """The number of the report at which the rule fires."""
-    watch = Watch(Abort(rules={"mine": {"metric": "m", **rule}}), baselines)
+    watch = Watch(Abort(rules={"mine": {"metric": "m", **rule}}), Lessons(baselines or {}))
     return next((count for count, (step, value) in enumerate(reports, 1) if watch.judge(step, {"m": value})), None)
 
 

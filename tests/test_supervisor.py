@@ -18,6 +18,7 @@ from pipeline.records.campaign import Result
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
 from pipeline.records.job import Running
+from pipeline.rules import Lessons
 from pipeline.study.load import load_study
 from tests.simulated_nodes import BAD_STEP, STEPS, Nodes, SimulatedJob, campaign_in, expected_status
 from tests.support import MOODY, candidates
@@ -136,7 +137,7 @@ def failing_twice(function):
 def job_with_a_live_run(monkeypatch, out):
     job = SimulatedJob(monkeypatch, campaign := campaign_in(out), Nodes())
     owner = Owner(campaign, Pace(campaign.spec), None, lambda: None, print)
-    job.dispatcher.submit([Attempt(owner, candidates(0, 1)[0], {})])
+    job.dispatcher.submit([Attempt(owner, candidates(0, 1)[0], Lessons())])
     job.supervisor._job_ending = Turns(3)
     return job
 

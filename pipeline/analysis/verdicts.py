@@ -12,7 +12,7 @@ from pipeline.errors import PipelineError
 from pipeline.records.experiment import OUTSIDE_RULES, Experiment, Verdict
 from pipeline.records.steps import Place
 from pipeline.records.trace import Series, Trace
-from pipeline.rules import Baselines, Watch
+from pipeline.rules import Baselines, Lessons, Watch
 from pipeline.rules.recorded import RecordedPeers
 from pipeline.study import usercode
 from pipeline.study.abort import Abort, Rule
@@ -129,7 +129,7 @@ class _ReplayFrom:
     def _replay(self, trace: Trace, rules: dict[str, Rule], baselines: Baselines) -> float:
         try:
             functions = {name: usercode.load(r.function, self._base) for name, r in rules.items() if r.function}
-            watch = Watch(self._abort.with_rules(rules), baselines, functions, self._numbered)
+            watch = Watch(self._abort.with_rules(rules), Lessons(baselines), functions, self._numbered)
             spent = 0.0
             for (step, metrics), cost in zip(trace.reports(), trace.costs(), strict=True):
                 if watch.before(step, metrics):

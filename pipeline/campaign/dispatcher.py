@@ -16,7 +16,7 @@ from pipeline.campaign.orders import order_for
 from pipeline.campaign.walltime import Walltime
 from pipeline.experiment.messages import Cleared, Exited, Lost, Message, Reports, Silence
 from pipeline.experiment.outcome import Exit, Outcome
-from pipeline.records.experiment import Status, Verdict
+from pipeline.records.experiment import Status, StopCause, Verdict
 from pipeline.records.job import Cause, LiveRun, Shape
 
 if TYPE_CHECKING:
@@ -185,7 +185,8 @@ class Dispatcher:
 
     def _abort(self, attempt: Attempt, rule: str, evidence: str) -> None:
         """Abort an attempt that is live, or that waits and is not in the backlog."""
-        outcome = Outcome.aborted(Verdict(rule=rule, step=attempt.trace.counter.step, evidence=evidence))
+        step = attempt.trace.counter.step
+        outcome = Outcome.aborted(Verdict(rule=rule, step=step, evidence=evidence, cause=StopCause(rule)))
         if attempt.phase is Phase.WAITING:
             attempt.cancel(outcome)
             self._deliver(attempt)

@@ -20,7 +20,7 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Report, Status, Verdict
 from pipeline.records.job import LiveRun
 from pipeline.records.trace import Trace, TraceBuilder
-from pipeline.rules import Baselines, Watch
+from pipeline.rules import Lessons, Watch
 
 
 class Phase(Enum):
@@ -77,11 +77,11 @@ class Owner:
 
 class Attempt:
     def __init__(
-        self, owner: Owner, candidate: Candidate, baselines: Baselines, purpose: Purpose = Purpose.EXPERIMENT
+        self, owner: Owner, candidate: Candidate, lessons: Lessons, purpose: Purpose = Purpose.EXPERIMENT
     ) -> None:
         self.owner = owner
         self.candidate = candidate
-        self.baselines = baselines
+        self.lessons = lessons
         self.purpose = purpose
         self.phase = Phase.WAITING
         self.key = ""  # It gets one when it starts.
@@ -103,7 +103,7 @@ class Attempt:
         self._move_to(Phase.RUNNING)
         self.key, self.slot, self.mark, self._started = key, slot, mark, time.time()
         if not audited:  # An audited run may break rules, so only its keeper judges it.
-            self._watch = Watch(self.owner.campaign.spec.abort, self.baselines)
+            self._watch = Watch(self.owner.campaign.spec.abort, self.lessons)
         if self.owner.judge and self.purpose is Purpose.EXPERIMENT:
             self._show_judge = self.owner.judge.observer(self.candidate.id)
 
@@ -187,6 +187,8 @@ class Attempt:
             reports=self.trace.reports,
             metrics=metrics,
             initial={name: value for name, value in self.trace.initial().items() if name in metrics},
+            # A keeper that left the verdict to the supervisor has read on.
+            curves=self._watch.curves() if self._watch and self.verdict else exit.curves,
             audit=outcome.audit,
             has_output=outcome.has_output,
             node=",".join(hosts),

@@ -93,7 +93,7 @@ def order_for(
         score_to_match=score_to_match,
         inputs=campaign.inputs,
         empty_folders=campaign.frozen.sources.empty_folders,
-        baselines=attempt.baselines,
+        lessons=attempt.lessons,
         launcher=launcher,
         gpu_variable=machines[slot.node].mask,
         gpu_shares=gpu_shares(slot.gpus, slot.ranks[slot.node]) if slot.gpus and spec.experiment.bind_gpus else [],

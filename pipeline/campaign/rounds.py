@@ -19,6 +19,8 @@ from pipeline.records.aborts import AbortRequests
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.trace_index import TraceIndex
+from pipeline.rules import Lessons
+from pipeline.rules.learner import Learner
 from pipeline.rules.recorded import RecordedPeers
 
 MAX_INTERRUPTIONS = 3
@@ -55,7 +57,8 @@ class Rounds:
         self._owner = Owner(campaign, Pace(campaign.spec), judge, self.recorder.best_score, self._inbox.put)
         # A run, its control and its second try may not fit in one job, so an earlier job's try counts.
         self._outage_test = OutageTest(campaign.spec.abort, earlier, tried_twice=history.restarted)
-        self._peers = RecordedPeers(campaign.spec.abort, earlier, TraceIndex(campaign.traces_path))
+        peers = RecordedPeers(campaign.spec.abort, earlier, TraceIndex(campaign.traces_path))
+        self._learner = Learner(campaign.spec, earlier, peers)
         self._outstanding = 0  # The attempts that the dispatcher has yet to deliver.
         self._held_back: dict[str, Ended] = {}  # By the outage test.
         self._interruptions: dict[str, list[str]] = defaultdict(list)  # By run, the reasons.
@@ -124,15 +127,15 @@ class Rounds:
             return
         self._require_job_going_on()
         numbers = sorted({candidate.round for candidate in candidates})
-        baselines = {number: self._peers.baselines(number) for number in numbers}
+        lessons = {number: self._learner.lessons(number) for number in numbers}
         self._outstanding += len(candidates)
-        self._dispatcher.submit([Attempt(self._owner, each, baselines[each.round]) for each in candidates], first)
+        self._dispatcher.submit([Attempt(self._owner, each, lessons[each.round]) for each in candidates], first)
 
     def _submit_control(self, run: Experiment, only_starts: bool) -> None:
         candidate = Candidate(round=run.round, index=run.index, params=run.params, proposer="control")
         purpose = Purpose.CONTROL_OF_START if only_starts else Purpose.CONTROL
         self._outstanding += 1
-        self._dispatcher.submit([Attempt(self._owner, candidate, {}, purpose)], first=True)
+        self._dispatcher.submit([Attempt(self._owner, candidate, Lessons(), purpose)], first=True)
 
     def _receive(self) -> tuple[Actions, list[Ended]]:
         """Wait for news. Gives what the outage test makes of the runs that have ended, and the interrupted ones."""
@@ -162,8 +165,9 @@ class Rounds:
         keeps_files = self._campaign.spec.experiment.keep_runs == "all"
         for ended in final:
             attempts_of(self._campaign, ended.run.id).close(keeps_files)
-            if ended.run.status is Status.DONE and self._peers.rules:
-                self._peers.add(ended.run.order, ended.trace)
+            self._learner.add(ended.run)
+            if ended.run.status is Status.DONE and self._learner.peers.rules:
+                self._learner.peers.add(ended.run.order, ended.trace)
             elif ended.run.verdict and ended.run.verdict.rule == "manual":
                 self._abort_requests.remove(self._campaign.id, ended.run.id)
 

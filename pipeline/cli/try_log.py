@@ -13,6 +13,7 @@ from pipeline.records.experiment import Report
 from pipeline.records.findings import describe_idle
 from pipeline.records.steps import StepCounter
 from pipeline.report.terminal import number, say, show_table
+from pipeline.rules import Lessons
 from pipeline.study.load import Study, load_study
 from pipeline.study.model import CampaignSpec
 
@@ -61,7 +62,7 @@ def _try_campaign(spec: CampaignSpec, base: Path, log: Path) -> bool:
         counts.update(metrics.keys())
         steps.add(step, metrics)
 
-    observer, lines = Observer(spec, base, {}, keep), Lines()
+    observer, lines = Observer(spec, base, Lessons(), keep), Lines()
     try:
         with log.open("rb") as file:
             while not observer.verdict and (chunk := file.read(1 << 16)):

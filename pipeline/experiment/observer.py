@@ -13,7 +13,7 @@ from typing import Any
 from pipeline.errors import PipelineError
 from pipeline.experiment import numbers
 from pipeline.records.experiment import Report, Verdict
-from pipeline.rules import Baselines, Watch
+from pipeline.rules import Lessons, Watch
 from pipeline.study import usercode
 from pipeline.study.abort import ON_A_METRIC
 from pipeline.study.model import CampaignSpec
@@ -40,7 +40,7 @@ class Observer:
         self,
         spec: CampaignSpec,
         base: Path,
-        baselines: Baselines,
+        lessons: Lessons,
         sink: Callable[[float, dict[str, float]], None],
         audit: Callable[[Verdict], None] | None = None,
         clock: Callable[[], float] = lambda: 0,
@@ -53,7 +53,7 @@ class Observer:
             if rule.function
         }
         solver = spec.experiment
-        self.watch = Watch(spec.abort, baselines, functions, solver.numbers_steps)
+        self.watch = Watch(spec.abort, lessons, functions, solver.numbers_steps)
         self._success = re.compile(solver.success) if solver.success else None  # Until a line has matched it.
         self.verdict: Verdict | None = None
         self.score: float | None = None

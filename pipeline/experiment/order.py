@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.experiment.attempts import Attempts
-from pipeline.rules import Baselines
+from pipeline.rules import Lessons
 from pipeline.study.model import CampaignSpec
 
 BATCH_S = 1.0
@@ -33,7 +33,7 @@ class Order:
     score_to_match: float | None = None  # A run that scores worse cannot become champion, so its output is dropped.
     inputs: dict[str, Path] = field(default_factory=dict)
     empty_folders: list[str] = field(default_factory=list)
-    baselines: Baselines = field(default_factory=dict)
+    lessons: Lessons = field(default_factory=Lessons)
     launcher: list[str] = field(default_factory=list)
     gpu_variable: str = "CUDA_VISIBLE_DEVICES"
     gpu_shares: list[str] = field(default_factory=list)  # By a rank's number on its node. Without any, each sees all.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from pipeline.records.curve import Curve
 from pipeline.records.experiment import Audit, Idle, Status, Verdict
 
 
@@ -44,6 +45,7 @@ class Exit:
     remark: str = ""
     idle_rules: dict[str, Idle] = field(default_factory=dict)
     trends: dict[str, int] = field(default_factory=dict)
+    curves: dict[str, Curve] = field(default_factory=dict)
     output_stored: bool = False  # In the DDict, or else in its file.
     is_void: bool = False  # It began from a damaged checkpoint, so its reports say nothing of the parameters.
     was_told_to_save: bool = False

@@ -60,7 +60,7 @@ class Run:
         self._observer = Observer(
             order.spec,
             order.base,
-            order.baselines,
+            order.lessons,
             self._on_report,
             audit=self._grant_reprieve if order.audited else None,
             clock=lambda: self._age.seconds,
@@ -124,6 +124,7 @@ class Run:
             remark=self._observer.remark(),
             idle_rules=self._observer.watch.idle_rules(),
             trends=self._observer.watch.trends(),
+            curves=self._observer.watch.curves(),
             output_stored=self._returned.get("output_stored", False),
             was_told_to_save=self._was_told_to_save,
             step_limit=self._met_step_limit,

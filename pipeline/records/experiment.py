@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from pipeline.records.curve import Curve
 from pipeline.records.files import Record
 from pipeline.study.base import Value
 
@@ -20,6 +21,19 @@ class Status(StrEnum):
     INTERRUPTED = "interrupted"  # Our side or the machine stopped it; it runs again.
 
 
+class StopCause(StrEnum):
+    """Why a run was stopped. A converged run is done, and the others are aborted."""
+
+    DIVERGED = "diverged"
+    PRUNED = "pruned"  # It was sound, but could not win.
+    CONVERGED = "converged"
+    JUDGE = "judge"
+    MANUAL = "manual"
+
+
+CAUSE_OF_ACTION = {"abort": StopCause.DIVERGED, "prune": StopCause.PRUNED, "finish": StopCause.CONVERGED}
+
+
 class Idle(StrEnum):
     """Why a rule could not have fired in a run, whatever the values."""
 
@@ -28,13 +42,14 @@ class Idle(StrEnum):
 
 
 class Verdict(Record):
-    """Why a run was aborted, and at which step."""
+    """Why a run was stopped, and at which step."""
 
     rule: str
     step: int | float
     evidence: str
     metric: str | None = None
     value: float | None = None
+    cause: StopCause | None = None  # Formats 1 to 3 have none.
 
 
 class Candidate(Record):
@@ -81,6 +96,7 @@ class Experiment(Candidate):
     reports: int = 0
     metrics: dict[str, float] = {}
     initial: dict[str, float] = {}
+    curves: dict[str, Curve] = {}  # Of the metrics that are learnt from, up to any verdict.
     has_output: bool = False
     node: str = ""
     started: float = 0.0
@@ -89,6 +105,10 @@ class Experiment(Candidate):
     # The part of `seconds` and `steps` that earlier, interrupted attempts did, whose own lines have their cost.
     resumed_seconds: float = 0.0
     resumed_steps: int | float = 0
+
+    @property
+    def cause(self) -> StopCause | None:
+        return self.verdict.cause if self.verdict else None
 
     @property
     def ended_at(self) -> float:

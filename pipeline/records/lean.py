@@ -12,13 +12,13 @@ from pipeline.records.journal import Entry
 from pipeline.study.model import CampaignSpec
 
 # Only planners and the findings read these, and they grow with the metrics.
-_LEFT_OUT = {"rationale", "metrics", "initial", "idle_rules", "trends"}
+_LEFT_OUT = {"rationale", "metrics", "initial", "idle_rules", "trends", "curves"}
 
 
 def _with_slots(kind: type[Candidate]) -> Any:
     """A stand-in for the record. pydantic's own bookkeeping for one is several times the size of its values."""
     fields = [name for name in kind.model_fields if name not in _LEFT_OUT]
-    properties = {"id": Candidate.id, "order": Candidate.order}
+    properties = {"id": Candidate.id, "order": Candidate.order, "cause": Experiment.cause}
     return make_dataclass(f"Lean{kind.__name__}", fields, namespace=properties, slots=True)
 
 

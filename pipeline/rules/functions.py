@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pipeline.records.experiment import Verdict
+from pipeline.records.experiment import CAUSE_OF_ACTION, Verdict
 from pipeline.records.steps import Place
 from pipeline.rules.patience import Patience
 from pipeline.study.abort import Rule
@@ -88,7 +88,8 @@ class FunctionRules:
                     evidence = (
                         answer[:MAX_EVIDENCE_CHARACTERS] if isinstance(answer, str) else f"{rule.function} said so"
                     )
-                    return Verdict(rule=name, step=row["step"], metric=rule.metric, evidence=evidence)
+                    cause = CAUSE_OF_ACTION[rule.effect]
+                    return Verdict(rule=name, step=row["step"], metric=rule.metric, evidence=evidence, cause=cause)
         return None
 
     def _lacked_a_metric(self, error: Exception) -> bool:

@@ -5,14 +5,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from pipeline.records.experiment import Idle, Verdict
+from pipeline.records.curve import Curve, CurveBuilder
+from pipeline.records.experiment import CAUSE_OF_ACTION, Idle, StopCause, Verdict
 from pipeline.records.steps import Place
 from pipeline.rules.checks import CHECKS
 from pipeline.rules.functions import FunctionRules, Functions
-from pipeline.rules.medians import Baselines
+from pipeline.rules.lessons import Lessons
 from pipeline.rules.metric import MetricRule
 from pipeline.rules.patience import Patience
-from pipeline.study.abort import Abort, Rule
+from pipeline.study.abort import PRUNE, Abort, Rule
 
 MAX_QUOTED_CHARACTERS = 200  # Of a fatal line, in its verdict.
 
@@ -27,10 +28,11 @@ class Watch:
     def __init__(
         self,
         abort: Abort,
-        baselines: Baselines | None = None,
+        lessons: Lessons | None = None,
         functions: Functions | None = None,
         numbered: bool = True,
     ) -> None:
+        lessons = lessons or Lessons()
         self.step: float = 0
         self._furthest_step: float = 0
         self._rules = rules = abort.all_rules
@@ -40,7 +42,7 @@ class Watch:
             lambda: (Place(), Patience(abort.nonfinite_patience))
         )
         self._on_metrics = {
-            name: (rule.metric, MetricRule(rule, (baselines or {}).get(name, {})))
+            name: (rule.metric, MetricRule(rule, lessons.baselines.get(name, {})))
             for name, rule in rules.items()
             if rule.metric and rule.kind in CHECKS
         }
@@ -48,6 +50,8 @@ class Watch:
         self.fatal = {name: re.compile(rule.text) for name, rule in rules.items() if rule.text}
         self.silences = {name: rule for name, rule in rules.items() if rule.silence_s}
         self._fatal_lines: Counter[str] = Counter()
+        self._curves = {metric: CurveBuilder() for metric in sorted(abort.outlined)}
+        self._cutoffs = lessons.cutoffs
         self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
@@ -64,18 +68,41 @@ class Watch:
                 verdict = self._judge_nonfinite(metric, value)
                 if verdict:
                     return verdict
-        if self._relented:
+        verdict = self._judge_metrics(step, metrics)
+        # An audited run's curves end where it was reprieved.
+        pruned = self._follow_curves(step, metrics) if self._curves and not self._relented else None
+        return verdict or pruned
+
+    def _follow_curves(self, step: float, metrics: dict[str, float]) -> Verdict | None:
+        verdict = None
+        for metric, curve in self._curves.items():
+            if math.isfinite(value := metrics.get(metric, math.nan)):
+                has_new_window = curve.add(step, value)
+                if self._cutoffs and self._cutoffs.metric == metric:
+                    verdict = self._pruned(self._cutoffs.evidence(curve, has_new_window), metric, value)
+        return verdict
+
+    def _pruned(self, evidence: str, metric: str | None = None, value: float | None = None) -> Verdict | None:
+        if not evidence:
             return None
+        cause = StopCause.PRUNED
+        return Verdict(rule=PRUNE, step=self.step, metric=metric, value=value, evidence=evidence, cause=cause)
+
+    def judge_age(self, seconds: float) -> Verdict | None:
+        """The verdict on a run whose score is the time that it takes."""
+        return self._pruned(self._cutoffs.evidence_of_age(seconds)) if self._cutoffs and not self._relented else None
+
+    def _judge_metrics(self, step: float, metrics: dict[str, float]) -> Verdict | None:
         for name, (metric, rule) in self._on_metrics.items():
             value = metrics.get(metric, math.nan)
             # A value that is not finite is left to `nonfinite_patience`. An infinity that is allowed is a number.
             is_number = math.isfinite(value) or (metric in self._exempt and not math.isnan(value))
-            if not is_number:
+            if not is_number or (self._relented and self._rules[name].effect != "finish"):
                 continue
             if evidence := rule.judge(step, value):
                 evidence = f"{metric} = {value:.6g} {evidence}"
-                return Verdict(rule=name, step=step, metric=metric, value=value, evidence=evidence)
-        return self._functions.add(step, metrics) if self._functions else None
+                return self._verdict(name, evidence, value)
+        return self._functions.add(step, metrics) if self._functions and not self._relented else None
 
     def before(self, step: float, metrics: dict[str, float]) -> Verdict | None:
         """The verdict on the latest step, if this report ends it."""
@@ -92,7 +119,7 @@ class Watch:
                 self._fatal_lines[name] += 1
                 if self._fatal_lines[name] >= (rule.patience or 1):
                     quoted = line.strip()[:MAX_QUOTED_CHARACTERS]
-                    return Verdict(rule=name, step=self.step, evidence=f"printed {quoted!r}")
+                    return self._verdict(name, f"printed {quoted!r}")
         return None
 
     def judge_silence(self, quiet_s: Callable[[str | None], float]) -> Verdict | None:
@@ -101,7 +128,7 @@ class Watch:
             limit_s = (rule.silence_s or 0) * (rule.patience or 1)
             if self._past_warmup(rule) and quiet_s(rule.metric) > limit_s:
                 evidence = f"no {rule.metric or 'output'} for {limit_s:g} s"
-                return Verdict(rule=name, step=self.step, metric=rule.metric, evidence=evidence)
+                return self._verdict(name, evidence)
         return None
 
     def relent(self) -> None:
@@ -116,6 +143,14 @@ class Watch:
     def trends(self) -> dict[str, int]:
         """Which way the metric has moved, for each rule that assumes a direction."""
         return {name: rule.trend for name, (_, rule) in self._on_metrics.items() if self._rules[name].assumes_goal}
+
+    def curves(self) -> dict[str, Curve]:
+        return {metric: curve.build() for metric, curve in self._curves.items()}
+
+    def _verdict(self, name: str, evidence: str, value: float | None = None) -> Verdict:
+        rule = self._rules[name]
+        cause = CAUSE_OF_ACTION[rule.effect]
+        return Verdict(rule=name, step=self.step, metric=rule.metric, value=value, evidence=evidence, cause=cause)
 
     def _idle(self, name: str, rule: Rule) -> Idle | None:
         if name in self._on_metrics:
@@ -139,4 +174,6 @@ class Watch:
             return None
         lasted = f" for {patience.steps} steps in a row" if patience.steps > 1 else ""
         evidence = f"{metric} is {value}{lasted}"
-        return Verdict(rule="nonfinite", step=self.step, metric=metric, value=value, evidence=evidence)
+        return Verdict(
+            rule="nonfinite", step=self.step, metric=metric, value=value, evidence=evidence, cause=StopCause.DIVERGED
+        )

@@ -10,6 +10,7 @@ from pipeline.study.base import Count, Model, NotNegative, Number, Positive, Ref
 ON_A_METRIC = ("above", "below", "growth", "drift", "stall", "median")
 KINDS = (*ON_A_METRIC, "silence_s", "text", "function")
 MAX_PEERS = 100  # The finished runs that a median rule compares with.
+PRUNE = "prune"  # The name of the verdicts that stop a run because it cannot beat the champion.
 BUILT_IN_VERDICTS = ("nonfinite", "judge", "manual")
 
 
@@ -26,6 +27,7 @@ class Rule(Model):
     silence_s: Positive | None = None
     text: Regex | None = None
     function: Reference | None = None
+    action: Literal["abort", "prune", "finish"] | None = None
     goal: Literal["maximize", "minimize"] | None = None  # Left out, lower is better, unless the runs gainsay that.
     min_change: NotNegative = 1e-3
     absolute: bool = False
@@ -50,6 +52,11 @@ class Rule(Model):
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
     @property
+    def effect(self) -> str:
+        """Its action. Left out, a run that is only behind or has stalled is pruned, and any other is aborted."""
+        return self.action or ("prune" if self.stall or self.median else "abort")
+
+    @property
     def assumes_goal(self) -> bool:
         return self.goal is None and bool(self.stall or self.median)
 
@@ -66,6 +73,7 @@ class Abort(Model):
     threshold: Number = math.inf
     warmup: Number = -math.inf
     patience: Count = 1
+    prune: Annotated[str, Field(min_length=1)] | None = None
     rules: dict[str, Rule] = {}
     allow_nonfinite: list[str] = []
     nonfinite_patience: Count = 1
@@ -77,7 +85,8 @@ class Abort(Model):
             raise ValueError(f'threshold = {self.threshold} needs the name of what to watch, as in metric = "residual"')
         if self.metric is None and (self.warmup != -math.inf or self.patience != 1):
             raise ValueError("warmup and patience here belong to metric and threshold; give each rule its own")
-        reserved = {*BUILT_IN_VERDICTS, "threshold"} if self.metric else set(BUILT_IN_VERDICTS)
+        short_forms = {"threshold": self.metric, PRUNE: self.prune}
+        reserved = {*BUILT_IN_VERDICTS, *(name for name, metric in short_forms.items() if metric)}
         if taken := self.rules.keys() & reserved:
             name = min(taken)
             raise ValueError(f"rules.{name}: that name is taken by a built-in verdict; call this rule something else")
@@ -104,5 +113,11 @@ class Abort(Model):
     @property
     def watched(self) -> set[str]:
         """The metrics that experiments must report."""
-        metrics = [self.metric, *(rule.metric for rule in self.rules.values())]
+        metrics = [self.metric, self.prune, *(rule.metric for rule in self.rules.values())]
+        return {metric for metric in metrics if metric}
+
+    @property
+    def outlined(self) -> set[str]:
+        """The metrics whose curves each run records, for the rules and the planner to learn from."""
+        metrics = [self.prune, *(rule.metric for rule in self.rules.values() if rule.effect != "abort")]
         return {metric for metric in metrics if metric}

@@ -1,0 +1,67 @@
+"""The outline of one metric in one run. It is small enough for the journal, and the learnt rules compare runs by it."""
+
+import math
+
+from pipeline.records.files import Record
+from pipeline.records.steps import Place
+
+# Stored curves depend on this number.
+WINDOWS_PER_DOUBLING = 3
+
+
+def window_of(progress: float) -> int:
+    """Windows grow with the run, so they need no scale: some 30 cover a thousand steps, or any stretch of time."""
+    return math.ceil(WINDOWS_PER_DOUBLING * math.log2(progress))
+
+
+def end_of(window: int) -> float:
+    return float(2 ** (window / WINDOWS_PER_DOUBLING))
+
+
+class Curve(Record):
+    """A run's *progress* is how far its step has advanced since the metric's first value, over all stages."""
+
+    first: int = 0  # The window of the first mean.
+    means: list[float] = []  # Of the windows that the run has left behind. An empty one repeats the one before.
+    length: float = 0  # The progress at the last value.
+
+    @property
+    def last(self) -> int:
+        """The window of the last mean."""
+        return self.first + len(self.means) - 1
+
+
+class CurveBuilder:
+    """Takes a metric's finite values, in order."""
+
+    def __init__(self) -> None:
+        self.first = 0
+        self.means: list[float] = []
+        self.progress = 0.0
+        self._place = Place()
+        self._origin = math.nan  # The step at which the progress would be 0.
+        self._window: int | None = None
+        self._mean, self._count = 0.0, 0
+
+    def add(self, step: float, value: float) -> bool:
+        """Returns whether the value lies in a new window, and so has closed the one before."""
+        if not math.isfinite(step):
+            return False
+        if self._place.move_to(step) or math.isnan(self._origin):
+            self._origin = step - self.progress
+        self.progress = max(self.progress, step - self._origin)
+        if not self.progress:
+            return False
+        window, closes = window_of(self.progress), False
+        if self._window is None:
+            self.first = window
+        elif window > self._window:
+            self.means += [self._mean] * (window - self._window)
+            self._mean, self._count, closes = 0.0, 0, True
+        self._window = window
+        self._count += 1
+        self._mean += value / self._count - self._mean / self._count  # A sum could overflow.
+        return closes
+
+    def build(self) -> Curve:
+        return Curve(first=self.first, means=list(self.means), length=self.progress)

@@ -1,0 +1,14 @@
+"""What a campaign's earlier rounds have taught the rules. It is fixed before a run starts, so timing has no say."""
+
+from dataclasses import dataclass, field
+
+from pipeline.rules.medians import Baselines
+from pipeline.rules.pruning import Cutoffs
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Runs share it, so nothing in it may be changed."""
+
+    baselines: Baselines = field(default_factory=dict)
+    cutoffs: Cutoffs | None = None
