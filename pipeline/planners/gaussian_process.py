@@ -50,13 +50,22 @@ class GaussianProcess:
     """A linear plus a Matérn 5/2 kernel on the unit cube, with a length scale per axis, fitted to suit a few points.
 
     Where `censored` is true, the value is only known to be below zero, or above it where `above` is true too.
-    Expectation propagation stands a value and a noise in for each such observation.
+    Expectation propagation stands a value and a noise in for each such observation. The others may have `variances`
+    of their own, beside the noise that all share.
     """
 
-    def __init__(self, points: Array, values: Array, censored: Mask, prior: Prior, above: Mask | None = None) -> None:
+    def __init__(
+        self,
+        points: Array,
+        values: Array,
+        censored: Mask,
+        prior: Prior,
+        above: Mask | None = None,
+        variances: Array | float = 0.0,
+    ) -> None:
         self._sides = 1.0 if above is None else np.where(above[censored], -1.0, 1.0)
         self._points, self._prior = points, prior
-        self._values, self._site_noise = values - prior.mean, np.zeros(len(values))
+        self._values, self._site_noise = values - prior.mean, np.zeros(len(values)) + variances
         axes = points.shape[1]
         self._squared_differences = (points[:, None] - points).reshape(-1, axes) ** 2
         # The hyperparameters are in this order: the length scales, the signal's variance, and the noise's.

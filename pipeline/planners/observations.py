@@ -8,14 +8,21 @@ from numpy.typing import NDArray
 
 from pipeline.planners.gaussian_process import Array
 from pipeline.planners.space import Space
-from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
 from pipeline.records.history import History
+from pipeline.rules.guesses import guesses
 from pipeline.study.model import CampaignSpec
+
+MAX_GUESSES = 500  # The latest so many pruned runs get a guess. Older ones only show where the solver is stable.
 
 # `merit` is the score, larger being better. `growth` is the logarithm of the most that a watched metric grew in size.
 # `steps` is NaN for an earlier result that does not give them. `distance` is that of the run from its position.
+# A pruned run's merit is a guess, between `worse` and `better`, or NaN. A finished run's three are the same.
 _OUTCOME = np.dtype(
-    [("ended", bool), ("done", bool), ("merit", float), ("steps", float), ("growth", float), ("distance", float)]
+    [
+        *((name, bool) for name in ("ended", "done", "pruned")),
+        *((name, float) for name in ("worse", "merit", "better", "steps", "growth", "distance")),
+    ]
 )
 Outcomes = NDArray[np.void]
 
@@ -33,6 +40,7 @@ class Observations:
         self.outcomes: Outcomes = np.zeros(0, _OUTCOME)
         self._spec = spec
         self._sign, self._watched = spec.experiment.sign, spec.abort.watched
+        self._runs: dict[int, Experiment] = {}  # By row.
         self._waiting: dict[int, Candidate] = {}
 
     def update(self, history: History) -> None:
@@ -50,6 +58,20 @@ class Observations:
             row = row_of[run.id]
             self._set_outcome(row, run, run.steps)
             del self._waiting[row]
+        self._guess()
+
+    def _guess(self) -> None:
+        """Each new result may change what the pruned runs' curves suggest."""
+        rows = np.flatnonzero(self.outcomes["pruned"])
+        if len(rows) == 0:
+            return
+        self.outcomes["merit"][rows] = math.nan
+        rows = rows[-MAX_GUESSES:]
+        runs = [self._runs[row] for row in sorted(self._runs)]
+        for row, guess in zip(rows, guesses(self._spec, runs, [self._runs[row] for row in rows]), strict=True):
+            if guess:
+                for name, score in zip(("worse", "merit", "better"), guess, strict=True):
+                    self.outcomes[name][row] = self._sign * score
 
     def _add_rows(self, candidates: Sequence[Candidate], is_in_study: Callable[[Candidate], bool]) -> None:
         distances = [self._spec.distance(candidate.params) for candidate in candidates]
@@ -65,7 +87,9 @@ class Observations:
     def _set_outcome(self, row: int, run: Experiment, steps: float) -> None:
         merit = self._sign * (run.score or 0.0)
         distance = self.outcomes["distance"][row]
-        self.outcomes[row] = True, run.status is Status.DONE, merit, steps, self._growth(run), distance
+        is_done, is_pruned = run.status is Status.DONE, run.cause is StopCause.PRUNED
+        self.outcomes[row] = True, is_done, is_pruned, merit, merit, merit, steps, self._growth(run), distance
+        self._runs[row] = run
 
     def _growth(self, run: Experiment) -> float:
         sizes = [(abs(run.initial.get(name, 0)), abs(run.metrics.get(name, 0))) for name in self._watched]

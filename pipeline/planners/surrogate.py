@@ -30,6 +30,10 @@ GAP_OFFSET_QUANTILE = 0.3  # This quantile of the gaps to the best is added to e
 CENSORED_SHARE = 0.35  # Of the scores, the worst: the model is told only that they are poor.
 MIN_SCORES_TO_CENSOR = 6  # With fewer, every score is needed as it is.
 
+GUESS_DOUBT = 1.0
+CENSOR_BETTER = 0
+PRUNED_GROWTH = 1
+
 # The instability of a lost run, from its earliness: a whole run's steps over its own.
 WHOLE_RUN_GUESS = 4  # Until a run finishes, a whole one is taken to be this many times the longest so far.
 MIN_EARLINESS = 1.1  # A run that was lost at its very end still counts as this early.
@@ -63,6 +67,8 @@ class Surrogate:
 
 def fit(space: Space, positions: Array, outcomes: Outcomes, rng: np.random.Generator) -> Surrogate:
     """The rows are those of Observations, for the runs that have ended."""
+    is_telling = ~np.isnan(outcomes["merit"])
+    positions, outcomes = positions[is_telling], outcomes[is_telling]
     points, scores, distances = space.features(positions), outcomes["merit"], outcomes["distance"]
     in_study, has_distance_axis = points, bool(distances.any())
     if has_distance_axis:
@@ -77,12 +83,13 @@ def fit(space: Space, positions: Array, outcomes: Outcomes, rng: np.random.Gener
 
     score_model, incumbent = None, 0.0
     if stable_count >= MIN_SCORES:
+        bounds = np.array([outcomes["worse"], scores, outcomes["better"]])
         rows = _training_rows(best_first[:stable_count], nearest_first[stable[nearest_first]], rng)
-        score_model, incumbent = _fit_scores(points[rows], scores[rows], in_study[rows])
+        score_model, incumbent = _fit_scores(points[rows], bounds[:, rows], in_study[rows])
     elif stable_count == 0 and np.ptp(instability) != 0:
         # Until a run survives, lasting longer is the score to raise.
         rows = _training_rows(best_first, nearest_first, rng)
-        score_model, incumbent = _fit_scores(points[rows], -instability[rows], in_study[rows])
+        score_model, incumbent = _fit_scores(points[rows], np.tile(-instability[rows], (3, 1)), in_study[rows])
 
     instability_model = None
     instability_is_the_score = stable_count == 0 and score_model is not None
@@ -122,9 +129,9 @@ def _fit_scores(points: Array, scores: Array, in_study: Array) -> tuple[Gaussian
 
     That is the best posterior mean at the points `in_study`, since the best score itself may be luck or out of reach.
     """
-    values = _warped(scores)
-    censored = values < 0 if len(values) >= MIN_SCORES_TO_CENSOR else np.zeros(len(values), dtype=bool)
-    model = GaussianProcess(points, values, censored, SCORE_PRIOR)
+    worse, values, better = _warped(scores)
+    censored = (better if CENSOR_BETTER else values) < 0 if len(values) >= MIN_SCORES_TO_CENSOR else np.zeros(len(values), dtype=bool)
+    model = GaussianProcess(points, values, censored, SCORE_PRIOR, variances=(GUESS_DOUBT * (better - worse) / 2) ** 2)
     mean, _, _ = model.predict(in_study)
     return model, mean.max()
 
@@ -136,13 +143,13 @@ def _warped(scores: Array) -> Array:
     """
     largest = np.abs(scores).max()
     scaled = scores / largest if largest else scores
-    gaps = scaled.max() - scaled
-    if not gaps.any():
-        return np.ones(len(scores))
-    values = -np.log(gaps + np.quantile(gaps[gaps > 0], GAP_OFFSET_QUANTILE))
-    values = (values - values.mean()) / values.std()
-    if len(values) >= MIN_SCORES_TO_CENSOR:
-        values = values - np.quantile(values, CENSORED_SHARE)
+    gaps = np.maximum(scaled[1].max() - scaled, 0)
+    if not gaps[1].any():
+        return np.ones(scores.shape)
+    values = -np.log(gaps + np.quantile(gaps[1][gaps[1] > 0], GAP_OFFSET_QUANTILE))
+    values = (values - values[1].mean()) / values[1].std()
+    if values.shape[1] >= MIN_SCORES_TO_CENSOR:
+        values = values - np.quantile(values[1], CENSORED_SHARE)
     return np.asarray(values)
 
 
@@ -161,11 +168,14 @@ def _instability(outcomes: Outcomes) -> tuple[Mask, Array]:
     earliness = np.maximum(whole_run / np.maximum(steps, fewest_steps), MIN_EARLINESS)
     earliness[~known] = UNKNOWN_EARLINESS
     if_lost = EARLINESS_SCALE * np.sqrt(earliness) - EARLINESS_OFFSET
+    lost = ~done & ~outcomes["pruned"]
     if done.sum() < MIN_SCORES:
-        return ~done, if_lost
+        return lost, if_lost
     best = np.argmax(np.where(done, scores, -np.inf))
     usual_growth = max(0, growth[best])
     median_score = np.sort(scores[done])[done.sum() // 2]
-    diverging = done & (growth > usual_growth + DIVERGING_MARGIN) & (scores < median_score)
+    diverging = (~lost if PRUNED_GROWTH else done) & (growth > usual_growth + DIVERGING_MARGIN) & (scores < median_score)
+    if PRUNED_GROWTH == 2:
+        growth = np.where(done, growth, growth * earliness)
     if_diverging = GROWTH_SCALE * np.minimum(growth, MAX_GROWTH)
-    return ~done | diverging, np.where(diverging, if_diverging, if_lost)
+    return lost | diverging, np.where(diverging, if_diverging, if_lost)

@@ -1,10 +1,12 @@
 """Drawing each round's lessons from the runs of the rounds before it."""
 
-from collections.abc import Iterable
+import heapq
+from collections.abc import Iterable, Sequence
 
 from pipeline.records.experiment import Experiment
 from pipeline.rules.lessons import Lessons
 from pipeline.rules.medians import Peers
+from pipeline.rules.pruning import Cutoffs
 from pipeline.study.model import CampaignSpec
 
 # So that learning does not slow as a campaign grows, it looks only at the latest runs and at the best ones.
@@ -30,16 +32,31 @@ class Learner:
     def lessons(self, number: int) -> Lessons:
         """For the runs of round `number`."""
         runs = self._examples(number)
-        del runs
-        return Lessons(baselines=self.peers.baselines(number))
+        return Lessons(baselines=self.peers.baselines(number), cutoffs=_cutoffs(self._spec, runs))
 
     def _examples(self, number: int) -> list[Experiment]:
         """The runs to learn from, in order of id. The other runs of earlier rounds are forgotten."""
         earlier = sorted((run for run in self._runs.values() if run.round < number), key=lambda run: run.order)
-        scored = [run for run in earlier if run.score is not None]
-        scored.sort(key=lambda run: -self._spec.experiment.sign * (run.score or 0))
-        kept = {run.id for run in [*earlier[-LATEST_RUNS:], *scored[:BEST_RUNS]]}
-        for run in earlier:
-            if run.id not in kept:
-                del self._runs[run.id]
-        return [run for run in earlier if run.id in kept]
+        kept = examples(earlier, self._spec.experiment.sign)
+        for name in {run.id for run in earlier} - {run.id for run in kept}:
+            del self._runs[name]
+        return kept
+
+
+def examples(runs: Sequence[Experiment], sign: int) -> list[Experiment]:
+    """Of runs in order of id, those that are learnt from, in the same order."""
+    older, latest = runs[:-LATEST_RUNS], runs[-LATEST_RUNS:]
+    scored = (run for run in older if run.score is not None)
+    best = heapq.nlargest(BEST_RUNS, scored, key=lambda run: sign * (run.score or 0))
+    return [*sorted(best, key=lambda run: run.order), *latest]
+
+
+def _cutoffs(spec: CampaignSpec, runs: Sequence[Experiment]) -> Cutoffs | None:
+    if not spec.abort.prune:
+        return None
+    from pipeline.rules.forecast import Forecast  # It brings NumPy, which other campaigns' supervisors do without.
+
+    forecast = Forecast(spec.abort.prune, runs, spec.experiment.sign)
+    if not forecast.finished:
+        return None
+    return Cutoffs(spec.abort.prune, forecast.finished[0].id, forecast.is_logarithmic, forecast.rungs())
