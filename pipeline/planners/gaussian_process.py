@@ -22,6 +22,7 @@ NOISE_VARIANCE = 1e-3  # The median variance of the noise: most solvers repeat t
 NOISE_VARIANCE_SPREAD = 2.0  # Wide, for those that do not.
 SPREADS_BELOW = 4  # A fit stays within this many spreads below each median...
 SPREADS_ABOVE = 3.5  # ...and this many above.
+ROTATION_COST = 1.0
 FIT_ITERATIONS = 15  # The most that the optimiser takes.
 FIT_TOLERANCE = 1e-4  # It stops when the cost falls by less than this share.
 
@@ -62,18 +63,26 @@ class GaussianProcess:
         prior: Prior,
         above: Mask | None = None,
         variances: Array | float = 0.0,
+        rotation: Array | None = None,
     ) -> None:
         self._sides = 1.0 if above is None else np.where(above[censored], -1.0, 1.0)
         self._points, self._prior = points, prior
         self._values, self._site_noise = values - prior.mean, np.zeros(len(values)) + variances
         axes = points.shape[1]
-        self._squared_differences = (points[:, None] - points).reshape(-1, axes) ** 2
+        self._rotate(np.eye(axes))
         # The hyperparameters are in this order: the length scales, the signal's variance, and the noise's.
         self._log_medians = np.log([LENGTH_SCALE * axes**0.5] * axes + [prior.variance, NOISE_VARIANCE])
         self._log_spreads = np.array([LENGTH_SCALE_SPREAD] * axes + [SIGNAL_VARIANCE_SPREAD, NOISE_VARIANCE_SPREAD])
         self._set_hyperparameters(self._log_medians)
         self._propagate_expectations(censored)
-        self._fit_hyperparameters()
+        fits = []
+        for each in [self._rotation] if rotation is None else [self._rotation, rotation]:
+            self._rotate(each)
+            cost, logs = self._fit_hyperparameters()
+            fits.append((cost + ROTATION_COST * len(fits), logs, each))
+        _, logs, best = min(fits, key=lambda fit: fit[0])
+        self._rotate(best)
+        self._set_hyperparameters(logs)
         self._propagate_expectations(censored)
         self._cholesky = linalg.cholesky(self._with_noise(self.kernel(points, points)), lower=True)
         self._whitened = linalg.solve_triangular(self._cholesky, self._values, lower=True)
@@ -83,8 +92,8 @@ class GaussianProcess:
         return float(np.exp(self._log_noise_variance))
 
     def kernel(self, first: Array, second: Array) -> Array:
-        length_scales = np.exp(self._log_length_scales)
-        squared_distances = cdist(first / length_scales, second / length_scales, "sqeuclidean")
+        scaling = self._rotation / np.exp(self._log_length_scales)
+        squared_distances = cdist(first @ scaling, second @ scaling, "sqeuclidean")
         matern = np.exp(self._log_signal_variance) * _matern(squared_distances)
         return np.asarray(matern + self._linear_kernel(first, second))
 
@@ -106,7 +115,11 @@ class GaussianProcess:
         self._log_length_scales = logs[:-2]
         self._log_signal_variance, self._log_noise_variance = logs[-2:]
 
-    def _fit_hyperparameters(self) -> None:
+    def _rotate(self, rotation: Array) -> None:
+        self._rotation, rotated = rotation, self._points @ rotation
+        self._squared_differences = (rotated[:, None] - rotated).reshape(-1, len(rotation)) ** 2
+
+    def _fit_hyperparameters(self) -> tuple[float, Array]:
         lowest = self._log_medians - SPREADS_BELOW * self._log_spreads
         highest = self._log_medians + SPREADS_ABOVE * self._log_spreads
         fitted = optimize.minimize(
@@ -116,7 +129,7 @@ class GaussianProcess:
             bounds=list(zip(lowest, highest, strict=True)),
             options={"maxiter": FIT_ITERATIONS, "ftol": FIT_TOLERANCE},
         )
-        self._set_hyperparameters(fitted.x)
+        return fitted.fun, fitted.x
 
     def _negative_log_posterior(self, logs: Array) -> tuple[float, Array]:
         """Take on these logarithms of the hyperparameters, and return their cost with its gradient."""

@@ -31,8 +31,9 @@ CENSORED_SHARE = 0.35  # Of the scores, the worst: the model is told only that t
 MIN_SCORES_TO_CENSOR = 6  # With fewer, every score is needed as it is.
 
 GUESS_DOUBT = 1.0
+ROTATE = 0
 CENSOR_BETTER = 0
-PRUNED_GROWTH = 1
+PRUNED_STABLE = 1
 
 # The instability of a lost run, from its earliness: a whole run's steps over its own.
 WHOLE_RUN_GUESS = 4  # Until a run finishes, a whole one is taken to be this many times the longest so far.
@@ -55,6 +56,7 @@ class Surrogate:
     instability: GaussianProcess | None
     incumbent: float  # The warped score to improve on.
     elites: Array  # The positions of the best runs.
+    leaders: Array
     explored: Array  # The features of the stable runs, or of all if there are none.
     runs: int
     has_distance_axis: bool
@@ -95,6 +97,8 @@ def fit(space: Space, positions: Array, outcomes: Outcomes, rng: np.random.Gener
     instability_is_the_score = stable_count == 0 and score_model is not None
     if unstable.any() and not instability_is_the_score:
         rows = _training_rows(best_first, nearest_first, rng)
+        if not PRUNED_STABLE:
+            rows = rows[(unstable | outcomes["done"])[rows]]
         # Of a run that does not say when it was lost, it is only known that it was past the edge.
         untimed = unstable & np.isnan(outcomes["steps"])
         censored = stable | untimed
@@ -108,6 +112,7 @@ def fit(space: Space, positions: Array, outcomes: Outcomes, rng: np.random.Gener
         instability=instability_model,
         incumbent=incumbent,
         elites=positions[best_first[:elite_count]],
+        leaders=positions[best_first[: max(min(stable_count, 10), 1)]],
         explored=in_study[stable] if stable_count else in_study,
         runs=len(positions),
         has_distance_axis=has_distance_axis,
@@ -131,7 +136,11 @@ def _fit_scores(points: Array, scores: Array, in_study: Array) -> tuple[Gaussian
     """
     worse, values, better = _warped(scores)
     censored = (better if CENSOR_BETTER else values) < 0 if len(values) >= MIN_SCORES_TO_CENSOR else np.zeros(len(values), dtype=bool)
-    model = GaussianProcess(points, values, censored, SCORE_PRIOR, variances=(GUESS_DOUBT * (better - worse) / 2) ** 2)
+    rotation = None
+    if ROTATE and len(points) >= 2 * points.shape[1] + 2:
+        best = points[: max(int(len(points) * ROTATE), points.shape[1] + 1)]
+        rotation = np.linalg.eigh(np.atleast_2d(np.cov(best.T)))[1]
+    model = GaussianProcess(points, values, censored, SCORE_PRIOR, rotation=rotation, variances=(GUESS_DOUBT * (better - worse) / 2) ** 2)
     mean, _, _ = model.predict(in_study)
     return model, mean.max()
 
@@ -160,22 +169,28 @@ def _instability(outcomes: Outcomes) -> tuple[Mask, Array]:
     growing was just outside: only the end of the run saved it.
     """
     steps, scores, done, growth = outcomes["steps"], outcomes["merit"], outcomes["done"], outcomes["growth"]
-    known = ~np.isnan(steps)
+    known, pruned = ~np.isnan(steps), outcomes["pruned"]
     whole_runs = steps[done & known]
     whole_run = np.median(whole_runs) if len(whole_runs) else WHOLE_RUN_GUESS * steps[known].max(initial=0)
+    lost = ~done & ~pruned
+    best = np.argmax(np.where(done, scores, -np.inf))
+    is_growing = growth > max(0, growth[best]) + DIVERGING_MARGIN
+    # A run that was pruned as it blew up is taken to have gone on at that rate.
+    cut_short = pruned & is_growing & (steps > 0)
+    with np.errstate(all="ignore"):
+        loss_step = steps * MAX_GROWTH / growth
+        growth = np.where(cut_short, growth * np.maximum(whole_run / steps, 1), growth)
+    doomed = cut_short & (growth > MAX_GROWTH)
+    lost |= doomed
+    steps = np.where(doomed, loss_step, steps)
     # A run that reported nothing counts as lost at the earliest step at which any was.
     fewest_steps = steps[steps > 0].min(initial=max(whole_run, 1))
     earliness = np.maximum(whole_run / np.maximum(steps, fewest_steps), MIN_EARLINESS)
     earliness[~known] = UNKNOWN_EARLINESS
     if_lost = EARLINESS_SCALE * np.sqrt(earliness) - EARLINESS_OFFSET
-    lost = ~done & ~outcomes["pruned"]
     if done.sum() < MIN_SCORES:
         return lost, if_lost
-    best = np.argmax(np.where(done, scores, -np.inf))
-    usual_growth = max(0, growth[best])
     median_score = np.sort(scores[done])[done.sum() // 2]
-    diverging = (~lost if PRUNED_GROWTH else done) & (growth > usual_growth + DIVERGING_MARGIN) & (scores < median_score)
-    if PRUNED_GROWTH == 2:
-        growth = np.where(done, growth, growth * earliness)
+    diverging = ~lost & is_growing & (pruned | (scores < median_score))
     if_diverging = GROWTH_SCALE * np.minimum(growth, MAX_GROWTH)
     return lost | diverging, np.where(diverging, if_diverging, if_lost)

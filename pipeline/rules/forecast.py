@@ -27,13 +27,17 @@ PLACES = 6  # So many of the best runs must be in the right order. The others ne
 NEGLIGIBLE = 0.002  # A hypothesis that is less probable is dropped.
 MIN_FINISHED = 3
 USE_LOST = 1
+BEYOND_TOP = 0
+SCALE_POWER = 0.5
+RELAX = 0.7
+GUARD = 1.0
 
 # The rungs.
-FIRST_RUNG = 0.02  # As a share of the champion's length.
+FIRST_RUNG = 0.06  # As a share of the champion's length.
 ABOUT_TO_FINISH = 0.8  # No run is pruned between this share of a finished run's length and its end.
 LEAST_CHANCE = 0.3  # A run is pruned below this chance at most...
-FULL_CHANCE_FROM = 0.15  # ...and before this share of the champion's length below less, as waiting is then cheap.
-CHANCE_POWER = 0.5
+FULL_CHANCE_FROM = 0.25  # ...and before this share of the champion's length below less, as waiting is then cheap.
+CHANCE_POWER = 1
 
 # The guesses.
 NOISE_QUANTILES = np.array([-2.2, -0.85, 0, 0.85, 2.2])  # Of the logistic distribution, each standing for a fifth.
@@ -58,6 +62,9 @@ class Forecast:
         self._curves = [run.curves[metric] for run in self.finished]
         self._lost = [run.curves[metric] for run in outlined if run.cause is StopCause.DIVERGED] if USE_LOST else []
         self.is_logarithmic = all(min(curve.means) > 0 for curve in self._curves)
+        rounds = {run.round for run in runs}
+        latest = max((run.round for run in self.finished), default=0)
+        self._dry = sum(number > latest for number in rounds)
         self._fits: dict[int, _Fit | None] = {}
 
     def _rank(self, run: Experiment) -> tuple[float, tuple[int, int]]:
@@ -75,7 +82,7 @@ class Forecast:
                 continue
             if fit := self._fit(window):
                 least_chance = LEAST_CHANCE * min(earliest / (FULL_CHANCE_FROM * length), 1) ** CHANCE_POWER
-                rungs[window] = Rung(fit.readings[0].tolist(), fit.hypotheses(), least_chance)
+                rungs[window] = Rung(fit.readings[0].tolist(), fit.hypotheses(), least_chance * RELAX**self._dry, GUARD * 2 * (length / earliest - 1))
         return rungs
 
     def guess(self, curve: Curve) -> Guess | None:
@@ -117,6 +124,7 @@ class _Fit:
         log_likelihood = (strengths - rest)[:places].sum(axis=0)
         by_chance = -np.log(len(rows) - np.arange(places)).sum()
         prior = np.repeat([1, AGAINST_THE_TREND] if falls else [AGAINST_THE_TREND, 1], len(SCALES))
+        prior = prior * np.tile(SCALES**SCALE_POWER, 2)
         prior = prior * (1 - SAYS_NOTHING) / (READINGS * prior.sum())
         weights = prior * np.exp(log_likelihood - by_chance)
         self._probabilities = weights / (weights.sum() + SAYS_NOTHING)
@@ -145,6 +153,7 @@ class _Fit:
                     noisy = direction * own[reading] + np.outer(abs(self._scales[reading, chosen]), NOISE_QUANTILES)
                     slope = (merits[-1] - merits[0]) / (known[-1] - known[0])
                     beyond = slope * np.clip(noisy - known[0], known[0] - known[-1], 0)
+                    beyond += BEYOND_TOP * slope * np.clip(noisy - known[-1], 0, known[-1] - known[0])
                     samples.append((np.interp(noisy, known, merits) + beyond).ravel())
                     weights.append(np.repeat(self._probabilities[reading, chosen] / len(NOISE_QUANTILES), len(NOISE_QUANTILES)))
         all_samples, all_weights = np.concatenate(samples), np.concatenate(weights)

@@ -9,7 +9,7 @@ from pipeline.records.curve import WINDOWS_PER_DOUBLING, Curve, CurveBuilder
 
 # A curve is read as its level now, and as where that would be after so many more doublings of the run's progress if it
 # changed in each as it did in the last.
-DOUBLINGS_AHEAD = (0, 1, 4)
+DOUBLINGS_AHEAD = (0, 1, 4, 12)
 READINGS = len(DOUBLINGS_AHEAD) + 1  # The last reading is its mean so far.
 WINDOW_RATIO = 2 ** (1 / WINDOWS_PER_DOUBLING)
 
@@ -51,6 +51,13 @@ class Rung:
     champion: Sequence[float]  # Its readings.
     hypotheses: Sequence[Hypothesis]
     least_chance: float
+    horizon: float
+
+    def is_catching_up(self, own: Sequence[float]) -> bool:
+        direction = sum(math.copysign(each.probability, each.scale) for each in self.hypotheses)
+        lead = own[0] - self.champion[0]
+        gain = own[1] - self.champion[1] - lead
+        return self.horizon > 0 and direction * gain > 0 and direction * (lead + self.horizon * gain) > 0
 
     def chance(self, own: Sequence[float]) -> float:
         """That a run with these readings beats the champion. Whatever no hypothesis explains is a toss of a coin."""
@@ -81,7 +88,7 @@ class Cutoffs:
         window = curve.first + len(curve.means) - 1
         rung = self.rungs.get(window)
         own = readings(curve, window, self.is_logarithmic) if rung else None
-        if rung is None or own is None or (chance := rung.chance(own)) >= rung.least_chance:
+        if rung is None or own is None or (chance := rung.chance(own)) >= rung.least_chance or rung.is_catching_up(own):
             return ""
         return f"{self.metric} leaves it a chance of {chance:.0%} to beat {self.champion}"
 
