@@ -38,7 +38,6 @@ BASE_RADIUS_DECAY = 1.5  # This over the number of runs replaces BASE_RADIUS onc
 # The candidate pool.
 UNIFORM_CANDIDATES = 500  # Drawn all over the cube.
 ELITE_CANDIDATES = 1000  # Drawn around the best runs.
-DIFFERENCES = 0
 ELITE_WIDTHS = (0.003, 0.25)  # The least and the greatest scale of their distance from those.
 REFINEMENT_WIDTHS = (0.1, 0.03)  # For each pass of refinement, the greatest scale of the distance from a centre.
 REFINEMENT_WIDTH_RATIO = 10  # The greatest scale over the least.
@@ -112,11 +111,6 @@ def _candidate_pool(surrogate: Surrogate, space: Space, rng: np.random.Generator
     """Positions all over, many near the best runs, and then more near the most promising of those."""
     uniform = rng.random((UNIFORM_CANDIDATES, space.axes))
     drawn = np.vstack([uniform, space.around(surrogate.elites, ELITE_CANDIDATES, ELITE_WIDTHS, rng)])
-    if DIFFERENCES and len(surrogate.leaders) > 3:
-        first, second = rng.choice(surrogate.leaders, (2, DIFFERENCES))
-        steps = np.where(space.categorical, 0, first - second) * np.exp(rng.uniform(-2.3, 0.7, (DIFFERENCES, 1)))
-        moved = np.clip(rng.choice(surrogate.elites, DIFFERENCES) + steps, 0, 1)
-        drawn = np.vstack([drawn, space.positions([space.params(each) for each in moved]) if False else moved])
     pool, values = np.empty((0, space.axes)), np.empty(0)
     for width in REFINEMENT_WIDTHS:
         pool = np.vstack([pool, drawn])

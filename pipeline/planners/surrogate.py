@@ -56,7 +56,6 @@ class Surrogate:
     instability: GaussianProcess | None
     incumbent: float  # The warped score to improve on.
     elites: Array  # The positions of the best runs.
-    leaders: Array
     explored: Array  # The features of the stable runs, or of all if there are none.
     runs: int
     has_distance_axis: bool
@@ -112,7 +111,6 @@ def fit(space: Space, positions: Array, outcomes: Outcomes, rng: np.random.Gener
         instability=instability_model,
         incumbent=incumbent,
         elites=positions[best_first[:elite_count]],
-        leaders=positions[best_first[: max(min(stable_count, 10), 1)]],
         explored=in_study[stable] if stable_count else in_study,
         runs=len(positions),
         has_distance_axis=has_distance_axis,
