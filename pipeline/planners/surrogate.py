@@ -31,8 +31,8 @@ CENSORED_SHARE = 0.35  # Of the scores, the worst: the model is told only that t
 MIN_SCORES_TO_CENSOR = 6  # With fewer, every score is needed as it is.
 
 GUESS_DOUBT = 1.0
-ROTATE = 0
-CENSOR_BETTER = 0
+ROTATE = 0.3
+CENSOR_BETTER = 1
 PRUNED_STABLE = 1
 
 # The instability of a lost run, from its earliness: a whole run's steps over its own.

@@ -23,20 +23,20 @@ Array = NDArray[np.float64]
 SCALES = np.geomspace(0.003, 2, 9)  # Of the noise, as shares of a reading's spread among the finished runs.
 SAYS_NOTHING = 0.3  # The prior probability that the metric says nothing.
 AGAINST_THE_TREND = 0.1  # The prior odds that the way in which the champion's metric moved is the worse one.
-PLACES = 6  # So many of the best runs must be in the right order. The others need only be behind those.
+PLACES = 5  # So many of the best runs must be in the right order. The others need only be behind those.
 NEGLIGIBLE = 0.002  # A hypothesis that is less probable is dropped.
-MIN_FINISHED = 3
+MIN_FINISHED = 2
 USE_LOST = 1
-BEYOND_TOP = 0
-SCALE_POWER = 0.5
-RELAX = 0.7
-GUARD = 1.0
+BEYOND_TOP = 1
+SCALE_POWER = 1
+RELAX = 0.4
+GUARD = 0
 
 # The rungs.
-FIRST_RUNG = 0.06  # As a share of the champion's length.
+FIRST_RUNG = 0.12  # As a share of the champion's length.
 ABOUT_TO_FINISH = 0.8  # No run is pruned between this share of a finished run's length and its end.
 LEAST_CHANCE = 0.3  # A run is pruned below this chance at most...
-FULL_CHANCE_FROM = 0.25  # ...and before this share of the champion's length below less, as waiting is then cheap.
+FULL_CHANCE_FROM = 0.35  # ...and before this share of the champion's length below less, as waiting is then cheap.
 CHANCE_POWER = 1
 
 # The guesses.

@@ -1,6 +1,7 @@
 """Applying what has been learnt about pruning to one run. Keepers import this, so it needs no NumPy."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from pipeline.records.curve import WINDOWS_PER_DOUBLING, Curve, CurveBuilder
 # A curve is read as its level now, and as where that would be after so many more doublings of the run's progress if it
 # changed in each as it did in the last.
 DOUBLINGS_AHEAD = (0, 1, 4, 12)
-READINGS = len(DOUBLINGS_AHEAD) + 1  # The last reading is its mean so far.
+READINGS = len(DOUBLINGS_AHEAD) + 2  # The last reading is its mean so far.
 WINDOW_RATIO = 2 ** (1 / WINDOWS_PER_DOUBLING)
 
 
@@ -23,13 +24,13 @@ def readings(curve: Curve | CurveBuilder, window: int, is_logarithmic: bool) -> 
     overall = means[0]
     for mean in means[1:]:
         overall = overall / WINDOW_RATIO + mean * (1 - 1 / WINDOW_RATIO)
-    values = [means[-1], means[max(count - 1 - WINDOWS_PER_DOUBLING, 0)], overall]
+    values = [means[-1], means[max(count - 1 - WINDOWS_PER_DOUBLING, 0)], overall, statistics.fmean(means[-WINDOWS_PER_DOUBLING - 1:])]
     if is_logarithmic:
         if min(values) <= 0:
             return None
         values = [math.log(value) for value in values]
-    level, before, overall = values
-    found = [*(level + doublings * (level - before) for doublings in DOUBLINGS_AHEAD), overall]
+    level, before, overall, recent = values
+    found = [*(level + doublings * (level - before) for doublings in DOUBLINGS_AHEAD), overall, recent]
     return found if all(map(math.isfinite, found)) else None
 
 
