@@ -1,133 +1,128 @@
-"""Solver steps to reach a good score: the `bayes` planner beside random search and Optuna. Needs the `bench` extra.
+"""Solver steps to reach a good score: our planner, with and without pruning, beside other libraries' searches.
 
-python -m benchmarks.planners [--planners bayes tpe] [--problems pid] [--cache FILE]
+OMP_NUM_THREADS=1 python -m benchmarks.planners [--round-size 64] [--problems tuning pid] [--cache FILE]
 
-Runs are simulated here, in rounds of six, through the product's own planning and rule code.
+It needs the `bench` extra. `--planners` chooses what to run, and the table also shows the peers that the cache has.
 """
 
 import argparse
-import functools
 import json
 import math
 import statistics
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from benchmarks.problems import PROBLEMS, STEPS, THRESHOLD
-from pipeline.planners import Planning
-from pipeline.records.experiment import Candidate, Experiment
-from pipeline.records.history import History
+from benchmarks.peers import PEERS
+from benchmarks.problems import PROBLEMS
+from benchmarks.simulation import BUDGETS, ROUND_SIZE, Campaign, Result, cost, described, pursue, study_of, survey
 from pipeline.report.terminal import show_table
-from pipeline.rules import Watch
-from pipeline.study.model import CampaignSpec
 
-ROUNDS = 25
-ROUND_SIZE = 6
-PLANNERS = {
-    "random": "random",
-    "tpe": "optuna_samplers.py:Tpe",
-    "gp": "optuna_samplers.py:Gp",
-    "bayes": "bayes",
-    "bayes+growth": "bayes",
+OURS = {"bayes": {}, "bayes+prune": {"prune": "size"}}  # With what each adds to [abort].
+GROUPS = {
+    "tuning": [name for name, problem in PROBLEMS.items() if not problem.held_out],
+    "held-out": [name for name, problem in PROBLEMS.items() if problem.held_out],
 }
+Results = dict[str, list[Result]]  # Of one problem, by planner.
 
 
-def study_of(name: str, planner: str = "random", seed: int = 0) -> CampaignSpec:
-    rules = {"blowup": {"metric": "size", "growth": 100}} if planner.endswith("+growth") else {}
-    return CampaignSpec(
-        experiment={"function": "problems.py:solve", "goal": "minimize"},
-        parameters=PROBLEMS[name].space,
-        campaign={"planner": PLANNERS[planner], "seed": seed},
-        abort={"metric": "size", "threshold": THRESHOLD, "rules": rules},
-    )
+class Cache(dict[tuple, Any]):
+    """The surveys and the peers' results, which take long. Delete the file when a problem, peer or budget changes."""
+
+    def __init__(self, path: Path | None) -> None:
+        lines = path.read_text().splitlines() if path and path.exists() else []
+        super().__init__((tuple(key), value) for key, value in map(json.loads, lines))
+        self._path = path
+
+    def keep(self, key: tuple, value: Any) -> None:
+        self[key] = value
+        if self._path:
+            with self._path.open("a") as file:
+                file.write(json.dumps([key, value]) + "\n")
+
+    def survey(self, name: str) -> tuple[float, float]:
+        if (key := ("survey", name)) not in self:
+            self.keep(key, survey(name))
+        return self[key]
 
 
-@functools.cache
-def survey(name: str) -> tuple[float, float]:
-    """The 99.9th percentile of 20,000 random points, and the share of them that diverge."""
-    rng, space = np.random.default_rng(0), study_of(name).free
-    traces, scores = PROBLEMS[name].solve(
-        [{k: p.from_unit(rng.random()) for k, p in space.items()} for _ in range(20_000)]
-    )
-    diverged = ~(traces <= THRESHOLD).all(axis=1)
-    return float(np.sort(np.where(diverged, np.inf, scores))[19]), float(diverged.mean())
+def measure(name: str, planners: list[str], seeds: range, size: int, cache: Cache) -> Results:
+    target, _ = cache.survey(name)
+    results = {}
+    for peer, search in PEERS.items():
+        known: list[Result] = []
+        for seed in seeds:
+            key = (name, peer, size, seed)
+            if peer in planners and key not in cache and not is_beaten(known, len(seeds), results):
+                cache.keep(key, pursue(search(name, seed), target, size))
+            if key in cache:
+                known.append(Result(*cache[key]))
+        if known:
+            results[peer] = known
+    for ours, abort in OURS.items():
+        if ours in planners:
+            campaigns = (Campaign(name, study_of(name, "bayes", seed, **abort)) for seed in seeds)
+            results[ours] = [pursue(campaign, target, size) for campaign in campaigns]
+    return results
 
 
-def outcome(spec: CampaignSpec, candidate: Candidate, trace: np.ndarray, score: float) -> Experiment:
-    watch, known = Watch(spec.abort), {**dict(candidate), "initial": {"size": trace[0]}}
-    for step, size in enumerate(trace.tolist(), 1):
-        if verdict := watch.judge(step, {"size": size}):
-            return Experiment(**known, status="aborted", verdict=verdict, steps=step, metrics={"size": size})
-    return Experiment(**known, status="done", score=score, steps=STEPS, metrics={"size": trace[-1]})
+def best_peer(results: Results) -> tuple[float, str]:
+    return min(((cost(results[peer]), peer) for peer in PEERS if peer in results), default=(math.nan, ""))
 
 
-def play_round(name: str, history: History, planning: Planning) -> None:
-    history.plan(candidates := planning.next(history, ROUND_SIZE, ROUND_SIZE))
-    for run in zip(candidates, *PROBLEMS[name].solve([candidate.params for candidate in candidates]), strict=True):
-        history.add(outcome(history.spec, *run))
+def is_beaten(known: list[Result], seeds: int, others: Results) -> bool:
+    """Whether a peer would not be the best even if all its other seeds reached the target for nothing."""
+    at_best = known + [Result(0, True, 0)] * (seeds - len(known))
+    return any(len(results) == seeds and cost(results) < cost(at_best) for results in others.values())
 
 
-def campaign(name: str, planner: str, seed: int, target: float, prior: Sequence[Experiment] = ()) -> tuple[float, bool]:
-    """The steps spent up to the end of the round that reaches the target, and whether one did."""
-    spec = study_of(name, planner, seed)
-    history, planning = History(spec), Planning(spec, Path(__file__).parent)
-    history.prior = list(prior)
-    for _ in range(ROUNDS * (8 if planner == "random" else 1)):
-        play_round(name, history, planning)
-        if history.champion and history.champion.score <= target:
-            return history.steps, True
-    return history.steps, False
+def ratios(results: Results) -> list[float]:
+    """NaN stands where a side was not run, or where no peer reached the target."""
+    plain, pruning = (cost(results[ours]) if ours in results else math.nan for ours in OURS)
+    peer, _ = best_peer(results)
+    peer = peer if math.isfinite(peer) else math.nan
+    return [plain / peer, pruning / peer, pruning / plain if math.isfinite(plain) else math.nan]
+
+
+def report(by_problem: dict[str, Results], cache: Cache) -> None:
+    def shown(ratio: float) -> str | None:
+        return None if math.isnan(ratio) else f"{ratio:.2f}"
+
+    def cells(results: Results, planners: list[str]) -> list[str | None]:
+        return [described(results[planner]) if planner in results else None for planner in planners]
+
+    peers = [peer for peer in PEERS if any(peer in results for results in by_problem.values())]
+    rows = [
+        [name, len(PROBLEMS[name].space), f"{cache.survey(name)[1]:.0%}", *cells(results, peers)]
+        for name, results in by_problem.items()
+    ]
+    show_table(["problem", "parameters", "diverging", *peers], rows)
+    rows = []
+    for name, results in by_problem.items():
+        steps, peer = best_peer(results)
+        rounds = [f"{statistics.mean(r.rounds for r in results[ours]):.1f}" for ours in OURS if ours in results]
+        best = f"{steps:.0f} {peer}" if math.isfinite(steps) else None
+        rows.append([name, best, *cells(results, list(OURS)), ", ".join(rounds), *map(shown, ratios(results))])
+    means = [math.prod(column) ** (1 / len(column)) for column in zip(*map(ratios, by_problem.values()), strict=True)]
+    rows.append(["geometric mean", "", "", "", "", *map(shown, means)])
+    show_table(["problem", "best peer", *OURS, "rounds", "bayes / peer", "prune / peer", "prune / bayes"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--planners", nargs="+", default=list(PLANNERS), choices=PLANNERS)
-    parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=PROBLEMS)
+    parser.add_argument("--planners", nargs="+", default=[*PEERS, *OURS], choices=[*PEERS, *OURS])
+    parser.add_argument("--problems", nargs="+", default=list(GROUPS), choices=[*GROUPS, *PROBLEMS])
+    parser.add_argument("--round-size", type=int, default=ROUND_SIZE, choices=BUDGETS)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--cache", type=Path, help="keeps the peers' results, which take long and do not change")
+    parser.add_argument("--cache", type=Path, help="keeps the surveys and the peers' results")
     options = parser.parse_args()
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    cached = [json.loads(line) for line in options.cache.open()] if options.cache and options.cache.exists() else []
-    results = {tuple(key): result for key, result in cached}
-    cases = [(name, planner, seed) for name in options.problems for planner in options.planners for seed in seeds]
-    with ProcessPoolExecutor(options.workers) as pool:
-        running = {case: pool.submit(campaign, *case, survey(case[0])[0]) for case in cases if case not in results}
-        for case, future in running.items():
-            results[case] = future.result()
-            if options.cache and not case[1].startswith("bayes"):
-                with options.cache.open("a") as file:
-                    print(json.dumps([case, results[case]]), file=file)
-    for held_out in (False, True):
-        if names := [name for name in options.problems if PROBLEMS[name].held_out == held_out]:
-            print("\nHeld out:" if held_out else "Used in tuning:")
-            report(names, results)
-
-
-def report(names: list[str], results: dict[tuple, tuple[float, bool]]) -> None:
-    rows, ratios = [], []
-    for name in names:
-        costs, cells = dict.fromkeys(PLANNERS, math.nan), []
-        for planner in PLANNERS:
-            runs = [result for case, result in results.items() if case[:2] == (name, planner)]
-            hits = sum(hit for _, hit in runs)
-            if runs:
-                costs[planner] = sum(steps for steps, _ in runs) / hits if hits else math.inf
-            cells.append(f"{costs[planner]:.0f} ({hits}/{len(runs)})" if runs else None)
-        peer = np.min([costs["tpe"], costs["gp"]])  # Unlike min, this is NaN if either was not run.
-        ratios.append([costs[ours] / peer for ours in ("bayes", "bayes+growth")])
-        rows.append(
-            [name, len(PROBLEMS[name].space), f"{survey(name)[1]:.0%}", *cells, *(f"{r:.2f}" for r in ratios[-1])]
-        )
-    means = [
-        f"{statistics.geometric_mean(column):.2f}" if all(column) else None for column in zip(*ratios, strict=True)
-    ]
-    rows.append(["geometric mean", *[""] * (2 + len(PLANNERS)), *means])
-    show_table(["problem", "parameters", "diverging", *PLANNERS, "bayes / best Optuna", "with growth"], rows)
+    seeds, cache = range(options.first_seed, options.first_seed + options.seeds), Cache(options.cache)
+    chosen = {name for choice in options.problems for name in GROUPS.get(choice, [choice])}
+    for group, members in GROUPS.items():
+        if names := [name for name in members if name in chosen]:
+            results = {name: measure(name, options.planners, seeds, options.round_size, cache) for name in names}
+            print(f"\nThe {group} problems, in rounds of {options.round_size}:")
+            report(results, cache)
 
 
 if __name__ == "__main__":

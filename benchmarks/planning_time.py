@@ -1,26 +1,46 @@
-"""How long the `bayes` planner takes for a round of six.
+"""How long a round takes to prepare: the `bayes` planner's proposals, and with pruning the round's lessons too.
 
 OMP_NUM_THREADS=1 python -m benchmarks.planning_time
 """
 
+import itertools
+import statistics
 import time
 from pathlib import Path
 
-from benchmarks.planners import outcome, study_of
-from benchmarks.problems import PROBLEMS
+from benchmarks.planners import OURS
+from benchmarks.simulation import BUDGETS, Campaign, study_of
 from pipeline.planners import Planning
-from pipeline.records.history import History
+from pipeline.report.terminal import show_table
+
+RANDOM_ROUND = 50
+REPEATS = 3
+
+
+def after_random_runs(name: str, ours: str, count: int) -> Campaign:
+    """They come in rounds, so that the later ones can be pruned."""
+    campaign = Campaign(name, study_of(name, "random", **OURS[ours]))
+    for _ in range(count // RANDOM_ROUND):
+        campaign.play_round(RANDOM_ROUND)
+    campaign.planning = Planning(study_of(name, "bayes", **OURS[ours]), Path())
+    campaign.plan(1)  # The planner reads the results once.
+    return campaign
+
+
+def seconds(campaign: Campaign, size: int) -> float:
+    start = time.perf_counter()
+    campaign.plan(size)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    rows = []
+    for name, count, ours in itertools.product(("runge_kutta", "mass_chain", "calibration"), (200, 5000), OURS):
+        campaign = after_random_runs(name, ours, count)
+        times = [statistics.median(seconds(campaign, size) for _ in range(REPEATS)) for size in BUDGETS]
+        rows.append([name, count, ours, *(f"{each:.2f} s" for each in times)])
+    show_table(["problem", "results", "planner", *(f"round of {size}" for size in BUDGETS)], rows)
+
 
 if __name__ == "__main__":
-    for name in ("runge_kutta", "mass_chain"):
-        for count in (200, 5000):
-            history = History(study := study_of(name, "bayes"))
-            history.plan(candidates := Planning(study_of(name), Path()).next(history, count, count))
-            for run in zip(
-                candidates, *PROBLEMS[name].solve([candidate.params for candidate in candidates]), strict=True
-            ):
-                history.add(outcome(study, *run))
-            (planning := Planning(study, Path())).next(history, 6, count)  # It reads the results once.
-            start = time.perf_counter()
-            planning.next(history, 6, count)
-            print(f"{name}, {count} results: {time.perf_counter() - start:.2f} s")
+    main()

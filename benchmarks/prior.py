@@ -8,17 +8,14 @@ are of the same problem, with another seed, and are not selected. They go throug
 
 import argparse
 import csv
-import math
 import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.planners import ROUND_SIZE, campaign, play_round, study_of, survey
 from benchmarks.problems import PROBLEMS
+from benchmarks.simulation import ROUND_SIZE, Campaign, cost, described, pursue, study_of, survey
 from pipeline.driver.prior_table import read_table
-from pipeline.planners import Planning
 from pipeline.records.experiment import Experiment
-from pipeline.records.history import History
 from pipeline.records.prior import numbered
 from pipeline.report.terminal import show_table
 
@@ -34,13 +31,13 @@ SOURCES = {
 def earlier_results(name: str, source: str, seed: int) -> list[Experiment]:
     planner, columns = SOURCES[source]
     spec = study_of(name, planner, seed + EARLIER_SEED_OFFSET)
-    history, planning = History(spec), Planning(spec, Path())
+    campaign = Campaign(name, spec)
     for _ in range(EARLIER_RESULTS // ROUND_SIZE):
-        play_round(name, history, planning)
+        campaign.play_round()
     with tempfile.NamedTemporaryFile("w", suffix=".csv", newline="") as file:
         writer = csv.writer(file)
         writer.writerow([*spec.parameters, *columns])
-        for run in history.experiments:
+        for run in campaign.history.experiments:
             writer.writerow([*run.params.values(), *(getattr(run, column) for column in columns)])
         file.flush()
         return numbered(read_table(Path(file.name), spec.parameters))
@@ -48,15 +45,6 @@ def earlier_results(name: str, source: str, seed: int) -> list[Experiment]:
 
 def reaches(results: list[Experiment], target: float) -> bool:
     return any(run.score is not None and run.score <= target for run in results)
-
-
-def steps_per_success(runs: list[tuple[float, bool]]) -> float:
-    hits = sum(hit for _, hit in runs)
-    return sum(steps for steps, _ in runs) / hits if hits else math.inf
-
-
-def described(runs: list[tuple[float, bool]]) -> str:
-    return f"{steps_per_success(runs):.0f} ({sum(hit for _, hit in runs)}/{len(runs)})"
 
 
 def main() -> None:
@@ -72,16 +60,17 @@ def main() -> None:
     already_there = dict.fromkeys(SOURCES, 0)
     for name in options.problems:
         target, _ = survey(name)
-        cold = [campaign(name, "bayes", seed, target) for seed in seeds]
+        specs = {seed: study_of(name, "bayes", seed) for seed in seeds}
+        cold = [pursue(Campaign(name, spec), target) for spec in specs.values()]
         row = [name, described(cold)]
         for source in SOURCES:
             priors = {seed: earlier_results(name, source, seed) for seed in seeds}
-            warm = [campaign(name, "bayes", seed, target, prior) for seed, prior in priors.items()]
+            warm = [pursue(Campaign(name, specs[seed], prior), target) for seed, prior in priors.items()]
             short = [run for run, prior in zip(warm, priors.values(), strict=True) if not reaches(prior, target)]
             already_there[source] += len(warm) - len(short)
             if short:
-                short_ratios[source].append(steps_per_success(short) / steps_per_success(cold))
-            ratios[source].append(steps_per_success(warm) / steps_per_success(cold))
+                short_ratios[source].append(cost(short) / cost(cold))
+            ratios[source].append(cost(warm) / cost(cold))
             row += [described(warm), f"{ratios[source][-1]:.2f}"]
         rows.append(row)
     means = ["geometric mean", ""]
