@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from pipeline.planners import acquisition, quadratic, surrogate
+from pipeline.planners import acquisition, surrogate
 from pipeline.planners.gaussian_process import CENTRE, Array
 from pipeline.planners.observations import Observations
 from pipeline.planners.space import Space
 from pipeline.records.history import History
 from pipeline.study.model import CampaignSpec
 
-QUAD = 1
 MIN_RUNS_TO_MODEL = 2  # Until so many have ended, all points come from a space-filling design.
 MAX_RANDOM_DRAWS = 2_000_000  # The last resort, for the few untried points of a finite space.
 
@@ -61,13 +60,7 @@ class Bayes:
         ended = seen.outcomes["ended"]
         if ended.sum() >= MIN_RUNS_TO_MODEL:
             fitted = surrogate.fit(space, seen.positions[ended], seen.outcomes[ended], rng)
-            pending = seen.positions[~ended]
-            exact = seen.outcomes["done"] & (seen.outcomes["distance"] == 0)
-            peak = quadratic.peak(space, seen.positions[exact], seen.outcomes["merit"][exact]) if QUAD else None
-            if peak is not None:
-                yield peak
-                pending = np.vstack([pending, peak]) if QUAD == 2 else pending
-            yield from acquisition.ranked_positions(fitted, space, pending, rng)
+            yield from acquisition.ranked_positions(fitted, space, seen.positions[~ended], rng)
         yield from _maximin_design(space, seen.positions[-LATEST_POINTS_AVOIDED:], count, rng)
         for _ in range(MAX_RANDOM_DRAWS):
             yield rng.random(space.axes)
