@@ -37,14 +37,23 @@ def keepers():
     with contextlib.closing(Pool(os.environ)) as pool:
 
         def execute(
-            spec, base, out, params, on_report=lambda keeper: None, sources=None, best=None, stop=None, gpus=()
+            spec,
+            base,
+            out,
+            params,
+            on_report=lambda keeper: None,
+            sources=None,
+            best=None,
+            stop=None,
+            gpus=(),
+            lessons=None,
         ):
             """`best` is the campaign's best score, and `stop` the supervisor's reason if `on_report` stops the run."""
             study = Study("study", base, [SweepPoint({}, spec)])
             sources = inspect(study) if spec.experiment.command else [sources or Sources()]
             (campaign,) = freeze(Folder(out / "out"), study, sources, 1)
             candidate = Candidate(round=0, index=0, params=params, proposer="test")
-            attempt = Attempt(Owner(campaign, None, None, lambda: best, None), candidate, Lessons())
+            attempt = Attempt(Owner(campaign, None, None, lambda: best, None), candidate, lessons or Lessons())
             slot = Slot({0: spec.experiment.ranks or 1}, 1000, gpus)
             recipe, order = order_for("key", attempt, slot, [Machine("localhost", 2)], MPIRUN)
             ran = Ran(order.folder)

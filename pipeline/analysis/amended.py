@@ -51,7 +51,7 @@ def _scored_better(run: Experiment, champion: Experiment, history: History) -> b
 
 
 def _stopped_by_former_rule(run: Experiment, history: History) -> bool:
-    if run.verdict is None or run.verdict.rule in OUTSIDE_RULES:
+    if run.status is not Status.ABORTED or run.verdict is None or run.verdict.rule in OUTSIDE_RULES:
         return False
     then, now = history.study_of(run).abort, history.spec.abort
     if run.verdict.rule == "nonfinite":

@@ -189,6 +189,8 @@ def _describe(group: _Group, unit: str, effects: dict[str, str]) -> dict[str, An
         "reached_target": len(reached),
         "compute_to_target": estimate(reached),
         "aborted": estimate([result.counts["aborted"] for result in results]),
+        "diverged": estimate([result.causes["diverged"] for result in results]),
+        "pruned": estimate([result.causes["pruned"] for result in results]),
         "failed": estimate([result.counts["failed"] for result in results]),
         "champions_killed": champions["killed"],
         "champions_kept": champions["kept"],

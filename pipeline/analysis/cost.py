@@ -15,13 +15,8 @@ from pipeline.records.job import Job, NodeSize, Span
 HOUR_S = 3600
 CLOCK_SLACK_S = 1  # A job knows its start only to the second.
 
-WORK = ("finished", "stopped_early", "failed", "control", "audit", "interrupted")
-_KIND_OF = {
-    Status.DONE: "finished",
-    Status.ABORTED: "stopped_early",
-    Status.FAILED: "failed",
-    Status.INTERRUPTED: "interrupted",
-}
+WORK = ("finished", "stopped_early", "pruned", "failed", "control", "audit", "interrupted")
+_KIND_OF_FATE = {"done": "finished", "aborted": "stopped_early", "pruned": "pruned", "failed": "failed"}
 
 
 @dataclass(frozen=True)
@@ -114,8 +109,8 @@ class _Accounts:
             elif run.status is Status.INTERRUPTED:
                 cut_off[run.id].append(attempt)
             else:
-                self._charge(_KIND_OF[run.status], attempt, own_s)
-                self._charge_cut_off(cut_off.pop(run.id, []), _KIND_OF[run.status], run.resumed_seconds)
+                self._charge(_KIND_OF_FATE[run.fate], attempt, own_s)
+                self._charge_cut_off(cut_off.pop(run.id, []), _KIND_OF_FATE[run.fate], run.resumed_seconds)
             if run.audit:
                 self._charge("audit", attempt, run.audit.extra_seconds)
         for attempts in cut_off.values():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pipeline.analysis import amended
 from pipeline.records.campaign import Campaign, Result
-from pipeline.records.experiment import Experiment, Status
+from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.records.findings import SAME_LENGTH
 from pipeline.records.history import CampaignStatus, History
 from pipeline.records.steps import RESTART_STRIDES
@@ -91,10 +91,13 @@ def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | N
 def _audits(history: History, runs: list[Experiment]) -> Counter[str]:
     sign, best = history.spec.experiment.sign, history.champion.score if history.champion else None
     audits = Counter[str]()
-    for audit in (run.audit for run in runs if run.audit):
+    for cause, audit in ((run.cause, run.audit) for run in runs if run.audit):
         better = audit.score is not None and (best is None or sign * (audit.score - best) > 0)
         audits["audited"] += 1
-        audits["false_aborts"] += 1 if audit.status is Status.DONE else 0
+        # To prune a run is to say that it cannot win, not that it cannot finish.
+        was_wrong = better if cause is StopCause.PRUNED else audit.status is Status.DONE
+        audits["false_aborts"] += 1 if was_wrong else 0
+        audits["pruned"] += 1 if cause is StopCause.PRUNED else 0
         audits["better_than_champion"] += 1 if better else 0
     return audits
 
@@ -102,16 +105,18 @@ def _audits(history: History, runs: list[Experiment]) -> Counter[str]:
 def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
     """What a user should know before trusting the champion."""
     spec, champion = history.spec, history.champion
+    doubts = [finding.text for finding in history.findings()]
     if champion is None:
+        yield from doubts
         return
-    usual = _ended_early(champion, done)
+    usual = None if champion.cause is StopCause.CONVERGED else _ended_early(champion, done)
     if usual and not spec.experiment.success:
         cure = "set experiment.success" if spec.experiment.command else "have the function raise an error then"
         yield (
             f"the champion {champion.id} ended far sooner than its peers, after {champion.steps:g} steps against "
             f"{usual:g}. If it died, its score is not real: {cure}"
         )
-    yield from (finding.text for finding in history.findings())
+    yield from doubts
     failed = sum(run.status is Status.FAILED and not run.infeasible for run in history.experiments)
     if are_many(failed, len(history.candidates)):
         yield f"{failed} of {len(history.candidates)} runs failed. If the machine was at fault, use --retry-failed"

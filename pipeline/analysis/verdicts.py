@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.analysis.recording import Recording
 from pipeline.errors import PipelineError
-from pipeline.records.experiment import OUTSIDE_RULES, Experiment, Verdict
+from pipeline.records.experiment import OUTSIDE_RULES, Experiment, StopCause, Verdict
 from pipeline.records.steps import Place
 from pipeline.records.trace import Series, Trace
 from pipeline.rules import Baselines, Lessons, Watch
@@ -50,6 +50,7 @@ class _ReplayFrom:
         self._thresholds = thresholds or [abort.threshold]
         self._short_form = abort.all_rules["threshold"] if abort.metric else None
         self._changed = {name: rule for name, rule in abort.rules.items() if rule != recorded.rules.get(name)}
+        self._changed_finishing = {name: rule for name, rule in abort.finishing.items() if name in self._changed}
         short_forms = {(each.metric, each.warmup, each.patience) for each in (recorded, abort)}
         self._same_short_form = len(short_forms) == 1
         less_patient = abort.nonfinite_patience < recorded.nonfinite_patience
@@ -59,15 +60,33 @@ class _ReplayFrom:
         self._baselines = functools.lru_cache(maxsize=1)(peers.exact_baselines)
 
     def stops(self, run: Experiment) -> list[Stop]:
-        trace = self._trace_of(run)
+        """It is unknown how a run fares that would now finish at another step, since its score would be another."""
+        stops = self._aborts(run)
+        finish = self._finish(run)
+        if finish is None:
+            return [None] * len(stops)
+        has_lost_its_rule = run.verdict and run.cause is StopCause.CONVERGED and not self._stands(run.verdict)
+        if finish < run.steps or (has_lost_its_rule and finish > run.steps):
+            return [stop if stop is not None and stop <= min(finish, run.steps) else None for stop in stops]
+        return stops
+
+    def _finish(self, run: Experiment) -> Stop:
+        """Where a new or changed rule with `action = "finish"` would stop the run."""
+        if not (self._changed_finishing and run.reports):
+            return math.inf
+        trace = self._traces.get(run.id)
+        return _earliest(self._by_named_rules(run, trace, self._changed_finishing)) if trace else None
+
+    def _aborts(self, run: Experiment) -> list[Stop]:
+        trace, verdict = self._trace_of(run), _abort_verdict(run)
         if trace is None:
             if run.reports:
                 return [self._without_trace(run, threshold) for threshold in self._thresholds]
             trace = Trace(experiment=run.id, metrics={})
-        others = self._by_named_rules(run, trace)
-        if run.verdict and self._stands(run.verdict):
+        others = self._by_named_rules(run, trace, self._rules_to_apply(run))
+        if verdict and self._stands(verdict):
             others.append(run.steps)
-        elif run.verdict and not run.audit:
+        elif verdict and not run.audit:
             others.append(None)  # A trace that was cut short cannot say "never".
         other = _earliest(others)
         stops = self._by_thresholds(run, trace)
@@ -75,7 +94,8 @@ class _ReplayFrom:
 
     def _rules_to_apply(self, run: Experiment) -> dict[str, Rule]:
         # A rule that the run had is known not to have fired, unless it was switched off for an audit.
-        return self._abort.rules if run.audit else self._changed
+        rules = self._abort.rules if run.audit else self._changed
+        return {name: rule for name, rule in rules.items() if rule.effect != "finish"}
 
     def _trace_of(self, run: Experiment) -> Trace | None:
         """As much of it as the rules can look at."""
@@ -91,7 +111,7 @@ class _ReplayFrom:
         laxer_threshold = threshold == math.inf or (self._same_short_form and threshold >= had)
         if self._changed or self._stricter_on_nonfinite or not laxer_threshold:
             return None
-        if run.verdict is None:
+        if run.verdict is None or run.cause is StopCause.CONVERGED:
             return math.inf
         same_threshold = self._same_short_form and threshold == had
         stands = self._stands(run.verdict) or (run.verdict.rule == "threshold" and same_threshold)
@@ -105,8 +125,7 @@ class _ReplayFrom:
             return as_strict and verdict.metric not in abort.allow_nonfinite
         return verdict.rule in OUTSIDE_RULES or (verdict.rule in abort.rules and verdict.rule not in self._changed)
 
-    def _by_named_rules(self, run: Experiment, trace: Trace) -> list[Stop]:
-        rules = self._rules_to_apply(run)
+    def _by_named_rules(self, run: Experiment, trace: Trace, rules: dict[str, Rule]) -> list[Stop]:
         baselines = self._baselines(run.round) if any(rule.median for rule in rules.values()) else {}
         stops: list[Stop] = [None] if self._stricter_on_nonfinite and trace.thinned else []
         replayable = {}
@@ -164,7 +183,7 @@ class _ReplayFrom:
         for index, threshold in enumerate(self._thresholds):
             if fired and threshold <= had:
                 stops[index] = _earliest([stops[index], run.steps])
-            elif not run.verdict and threshold >= had:
+            elif not _abort_verdict(run) and threshold >= had:
                 stops[index] = math.inf
         return stops
 
@@ -190,6 +209,11 @@ class _ReplayFrom:
                     stops.append(cost)
         ceiling = _ceiling(series, values, rule.warmup) if series.thinned else -math.inf
         return stops + [None if level < ceiling else math.inf for level in levels[len(stops) :]]
+
+
+def _abort_verdict(run: Experiment) -> Verdict | None:
+    """To the rules that abort, a run that has converged is one that reached its end."""
+    return None if run.cause is StopCause.CONVERGED else run.verdict
 
 
 def _earliest(stops: list[Stop]) -> Stop:

@@ -103,7 +103,9 @@ class Attempt:
         self._move_to(Phase.RUNNING)
         self.key, self.slot, self.mark, self._started = key, slot, mark, time.time()
         if not audited:  # An audited run may break rules, so only its keeper judges it.
-            self._watch = Watch(self.owner.campaign.spec.abort, self.lessons)
+            # It never finds that a run has converged: the keeper holds back the report that would end that step.
+            spec = self.owner.campaign.spec
+            self._watch = Watch(spec.abort, self.lessons, numbered=spec.experiment.numbers_steps)
         if self.owner.judge and self.purpose is Purpose.EXPERIMENT:
             self._show_judge = self.owner.judge.observer(self.candidate.id)
 

@@ -28,7 +28,7 @@ def run(options: Namespace) -> int:
 
 
 def champion_alone(campaign: Campaign) -> Study:
-    """A study of one run with the champion's parameters, and no rules but the one on non-finite values."""
+    """A study of one run with the champion's parameters, which stops only if it converges or a value is not finite."""
     if (champion := campaign.result().champion) is None:
         raise InputError(f"campaign {campaign.id} has no champion")
     verify(campaign.frozen.sources.checked, campaign.frozen.base)
@@ -36,7 +36,7 @@ def champion_alone(campaign: Campaign) -> Study:
         "experiment": campaign.spec.experiment,
         "parameters": {name: {"value": value} for name, value in champion.params.items()},
         "campaign": {"planner": "random", "candidates": 1, "rounds": 1},
-        "abort": campaign.spec.abort.with_rules({}),
+        "abort": campaign.spec.abort.with_rules(campaign.spec.abort.finishing),
     }
     return Study(
         f"{campaign.id}-{champion.id}", campaign.frozen.base, [SweepPoint({}, CampaignSpec.model_validate(table))]

@@ -8,14 +8,14 @@ from pipeline.cli import common
 from pipeline.errors import InputError
 from pipeline.experiment.lines import Lines
 from pipeline.experiment.observer import Observer
-from pipeline.experiment.outcome import Outcome
-from pipeline.records.experiment import Report
-from pipeline.records.findings import describe_idle
+from pipeline.records.experiment import Report, StopCause
+from pipeline.records.findings import describe_idle, how_to_score
 from pipeline.records.steps import StepCounter
 from pipeline.report.terminal import number, say, show_table
 from pipeline.rules import Lessons
 from pipeline.study.load import Study, load_study
 from pipeline.study.model import CampaignSpec
+from pipeline.study.solver import Solver
 
 SHOWN = 10
 
@@ -77,8 +77,12 @@ def _try_campaign(spec: CampaignSpec, base: Path, log: Path) -> bool:
     show_table(["step", *counts], rows)
     say(f"\n{total} reports read, for {steps.total} steps. {observer.remark()}".rstrip())
     missing = spec.abort.watched - counts.keys()
-    if observer.verdict:
-        say(f"It would be aborted. {Outcome.aborted(observer.verdict).reason}")
+    if observer.verdict and observer.verdict.cause is StopCause.CONVERGED:
+        say(f"It would be finished. {observer.verdict.in_words}")
+        missing |= _show_score_at_convergence(spec.experiment, observer.reported_score)
+    elif observer.verdict:
+        fate = "pruned" if observer.verdict.cause is StopCause.PRUNED else "aborted"
+        say(f"It would be {fate}. {observer.verdict.in_words}")
         if observer.verdict.rule == "nonfinite" and spec.abort.nonfinite_patience == 1:
             say("If such values pass in a healthy run, set abort.nonfinite_patience above the steps that they last.")
     elif spec.experiment.score or spec.experiment.function:
@@ -95,6 +99,17 @@ def _try_campaign(spec: CampaignSpec, base: Path, log: Path) -> bool:
     for problem in problems:
         say(problem)
     return not (missing or problems)
+
+
+def _show_score_at_convergence(solver: Solver, score: float | None) -> set[str]:
+    """Returns what is missing. A log does not show what a function would report or compute."""
+    if solver.score or solver.function:
+        return set()
+    if score is None:
+        say(f"It would have failed, as it had given no score by then. {how_to_score(solver)}.")
+        return {"score"}
+    say(f"Its score: {number(score)}")
+    return set()
 
 
 def _problems(spec: CampaignSpec, observer: Observer, missing: set[str]) -> list[str]:

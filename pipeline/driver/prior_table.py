@@ -12,14 +12,15 @@ from typing import Any
 
 from pipeline.driver.sheet import Numbers, Row, Sheet, read_sheet
 from pipeline.errors import InputError
-from pipeline.records.experiment import Experiment, Status
-from pipeline.records.prior import earlier_result
+from pipeline.records.experiment import Experiment, Status, StopCause, Verdict
+from pipeline.records.prior import PRIOR, earlier_result
 from pipeline.study.base import unknown
 from pipeline.study.parameters import Parameter
 
 # The names of columns, each in order of preference.
 SCORE_COLUMNS = ("score", "value", "objective")
 STATUS_COLUMNS = ("status", "state")
+CAUSE_COLUMNS = ("cause",)
 STEPS_COLUMNS = ("steps",)
 _PREFIX = re.compile(r"param\.|params_", re.IGNORECASE)  # Ours and Optuna's.
 _UNIT = re.compile(r"\s*[(\[].*")
@@ -42,6 +43,7 @@ class _Columns:
     params: dict[str, int]
     score: int
     status: int | None
+    cause: int | None
     steps: int | None
 
 
@@ -76,7 +78,7 @@ def _find_columns(header: list[str], parameters: Collection[str]) -> _Columns:
     if score is None:
         titles = ", ".join(repr(header[index]) for index in others if header[index]) or "none"
         raise InputError(f"it has no column named score. Give that name to one of its other columns: {titles}")
-    return _Columns(params, score, find(STATUS_COLUMNS), find(STEPS_COLUMNS))
+    return _Columns(params, score, find(STATUS_COLUMNS), find(CAUSE_COLUMNS), find(STEPS_COLUMNS))
 
 
 def _parameter_columns(header: list[str], parameters: Collection[str]) -> dict[str, int]:
@@ -129,13 +131,26 @@ class _Table:
         status = self._cell(row, columns.status, _status)
         if status in (None, Status.DONE):
             status = STATUSES.get(row.cells[columns.score].casefold(), status)
+        if status is None and _NO_VALUE.fullmatch(row.cells[columns.score]) and self._cause(row):
+            status = Status.ABORTED
         if not params or status is Status.INTERRUPTED:
             return None
         # Optuna gives a pruned trial its last intermediate value, which is no score.
         score = self._cell(row, columns.score, self._score) if status in (None, Status.DONE) else None
         if status in (None, Status.DONE):
             status = Status.FAILED if score is None else Status.DONE
-        return earlier_result(params, status, score=score, steps=self._cell(row, columns.steps, self._steps) or 0)
+        steps = self._cell(row, columns.steps, self._steps) or 0
+        if cause := self._cause(row) if status is Status.ABORTED else None:
+            verdict = Verdict(rule=PRIOR, step=steps, evidence="its table says so", cause=cause)
+            return earlier_result(params, status, steps=steps, verdict=verdict)
+        return earlier_result(params, status, score=score, steps=steps)
+
+    def _cause(self, row: Row) -> StopCause | None:
+        """Why the run was aborted, if not for diverging. A spreadsheet's column of causes may hold any remark."""
+        columns = self._columns
+        cells = (row.cells[index] for index in (columns.cause, columns.status, columns.score) if index is not None)
+        words = set(map(_word, cells))
+        return next((cause for cause in (StopCause.PRUNED, StopCause.JUDGE, StopCause.MANUAL) if cause in words), None)
 
     def _is_remark(self, row: Row) -> bool:
         """Whether it is a comment, or sums up the rows above it."""
@@ -190,10 +205,14 @@ class _Table:
         return number
 
 
+def _word(cell: str) -> str:
+    return cell.casefold().removeprefix("trialstate.")
+
+
 def _status(cell: str) -> Status | None:
     if _NO_VALUE.fullmatch(cell):
         return None
-    word = cell.casefold().removeprefix("trialstate.")
+    word = _word(cell)
     if word not in STATUSES:
         raise InputError(unknown("status", word, STATUSES))
     return STATUSES[word]

@@ -32,7 +32,7 @@ def share_unchanged(order: Order, result: Outcome | None) -> None:
     if order.spec.experiment.keep_runs == "best":
         return  # Only one folder will keep its inputs.
     # Ranks on other nodes may outlive a run that did not finish, with its files open, until those nodes are cleared.
-    is_still = not order.launcher or (result is not None and result.status is Status.DONE)
+    is_still = not order.launcher or (result is not None and result.status is Status.DONE and not result.verdict)
     for name, frozen in order.inputs.items():
         try:
             if is_shareable(name, frozen.stat().st_size) and _is_own_file(order.folder, name):

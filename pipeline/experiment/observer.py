@@ -12,10 +12,10 @@ from typing import Any
 
 from pipeline.errors import PipelineError
 from pipeline.experiment import numbers
-from pipeline.records.experiment import Report, Verdict
+from pipeline.records.experiment import Report, StopCause, Verdict
 from pipeline.rules import Lessons, Watch
 from pipeline.study import usercode
-from pipeline.study.abort import ON_A_METRIC
+from pipeline.study.abort import ON_A_METRIC, PRUNE
 from pipeline.study.model import CampaignSpec
 
 RULE_TIMEOUT_S = 60
@@ -30,6 +30,8 @@ class RuleError(PipelineError):
 
 class Observer:
     """Passes each report to `sink`, up to and including the one that earns a verdict.
+
+    A run that converges is read to the end of that step, and that verdict is never audited or left to the supervisor.
 
     With `audit`, a rule's verdict goes there instead, and the run is read on. `clock` gives the run's age in seconds.
     With `waits_for_flag`, the verdicts that the supervisor can reach from the reports are left to it.
@@ -56,21 +58,25 @@ class Observer:
         self.watch = Watch(spec.abort, lessons, functions, solver.numbers_steps)
         self._success = re.compile(solver.success) if solver.success else None  # Until a line has matched it.
         self.verdict: Verdict | None = None
-        self.score: float | None = None
+        self.score: float | None = None  # The last that a pattern has read.
+        self.reported_score: float | None = None  # The last among the reports, and so not after any verdict.
         self.unreadable: Counter[str] = Counter()
         self._sink = sink
         self._audit = audit
         self._earlier = earlier
         on_metrics = [name for name, rule in spec.abort.all_rules.items() if rule.kind in ON_A_METRIC]
-        self._left_to_supervisor = {"nonfinite", *on_metrics} if waits_for_flag else set()
+        learnt = [PRUNE] if spec.abort.prune else []
+        self._left_to_supervisor = {"nonfinite", *learnt, *on_metrics} if waits_for_flag else set()
         self._patterns = [re.compile(pattern) for pattern in solver.patterns]
+        self._scoring = [index for index, pattern in enumerate(self._patterns) if "score" in pattern.groupindex]
         wanted = [*self._patterns, *self.watch.fatal.values()]
         if self._success:
             wanted.append(self._success)
         self._screens = [_screen(pattern) for pattern in wanted]
         self._numbered = solver.patterns_have_step
         self._counts: Counter[int] = Counter()
-        self._score_is_watched = "score" in spec.watched
+        # As a metric, the score is tied to its step, and is played back when a run resumes.
+        self._score_is_metric = "score" in spec.watched or bool(spec.abort.finishing)
         self._heard: dict[str | None, float] = {}
         self._clock = clock
         self._started = 0.0
@@ -84,6 +90,11 @@ class Observer:
         self._catch_up(None)
         if self.verdict is None:
             self._rule(self.watch.end_step())
+        self.check_convergence()  # The verdict before it may have been reprieved.
+
+    def check_convergence(self) -> None:
+        """The latest step is cut short, which must not cost a run that has converged its score."""
+        self.verdict = self.verdict or self.watch.convergence()
 
     @property
     def lacks_success(self) -> bool:
@@ -94,12 +105,14 @@ class Observer:
             self._heard[None] = self._clock()
             return
         self._catch_up((step, metrics))
-        if self.verdict is None:
-            self._rule(self.watch.before(step, metrics))
+        # After a reprieve, the same step may yet show that the run has converged.
+        while self.verdict is None and (verdict := self.watch.before(step, metrics)):
+            self._rule(verdict)
         if self.verdict is None:
             self._heard[None] = now = self._clock()
             if self.watch.silences:
                 self._heard.update(dict.fromkeys(metrics, now))
+            self.reported_score = metrics.get("score", self.reported_score)
             self._sink(step, metrics)
             self._rule(self.watch.judge(step, metrics))
 
@@ -122,8 +135,14 @@ class Observer:
                         self._rule(self.watch.judge_line(line))
 
     def _rule(self, verdict: Verdict | None) -> None:
-        if verdict is None or verdict.rule in self._left_to_supervisor:
+        if verdict is None:
             return
+        if verdict.cause is StopCause.CONVERGED:
+            self.verdict = verdict
+        elif verdict.rule not in self._left_to_supervisor:
+            self._stop_or_reprieve(verdict)
+
+    def _stop_or_reprieve(self, verdict: Verdict) -> None:
         if self._audit and verdict.rule != "nonfinite":
             self._audit(verdict)
             self._audit = None
@@ -131,8 +150,12 @@ class Observer:
         else:
             self.verdict = verdict
 
-    def listen_for_silence(self) -> None:
-        self.verdict = self.verdict or self.watch.judge_silence(self.quiet_s)
+    def watch_the_clock(self, earlier_s: float) -> None:
+        """Apply the rules that only the keeper has a clock for. `earlier_s` is the time kept from earlier attempts."""
+        if self.verdict is None and (silent := self.watch.judge_silence(self.quiet_s)):
+            self.verdict = self.watch.convergence() or silent
+        if self.verdict is None and (slow := self.watch.judge_age(earlier_s + self._clock())):
+            self._stop_or_reprieve(slow)
 
     def quiet_s(self, metric: str | None = None) -> float:
         """The time since that metric was reported or, for None, since anything was heard."""
@@ -154,13 +177,17 @@ class Observer:
                 if not self._numbered and found.keys() != {"score"}:
                     self._counts[index] += 1
                     step = self._counts[index]
+        scoring = (matches[index] for index in self._scoring)
+        has_unreadable_score = "score" not in values and any(match and match["score"] is not None for match in scoring)
         if "score" in values:
-            self.score = values["score"] if self._score_is_watched else values.pop("score")
+            self.score = values["score"] if self._score_is_metric else values.pop("score")
         if values:
             # A step number that overflows its field does not make the line's metrics wrong.
             if math.isfinite(number := values.pop("step", step)):
                 step = number
             self.report(step, values)
+        if has_unreadable_score and self.verdict is None:
+            self.score = self.reported_score = None  # An earlier score must not pass for the last.
 
     def _values(self, match: re.Match[str], others: list[re.Match[str] | None]) -> dict[str, float]:
         values = {}
@@ -171,8 +198,6 @@ class Observer:
                 is_count = name == "step" and number.is_integer() and not _TIME.search(text)
                 values[name] = int(number) if is_count else number
                 continue
-            if name == "score":
-                self.score = None  # An earlier score must not pass for the last.
             if re.match(r"\s*[+-]?\.?\d", text):
                 has_room = len(self.unreadable) < MAX_UNREADABLE_KINDS
                 self.unreadable[f"{name} = {text[:40]!r}" if has_room else "others"] += 1

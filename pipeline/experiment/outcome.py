@@ -18,9 +18,17 @@ class Outcome:
 
     @classmethod
     def aborted(cls, verdict: Verdict) -> "Outcome":
-        return cls(Status.ABORTED, f"{verdict.rule}: {verdict.evidence} at step {verdict.step}", verdict=verdict)
+        return cls(Status.ABORTED, verdict.in_words, verdict=verdict)
+
+    def after(self, convergence: Verdict) -> "Outcome":
+        """This result of scoring a run that has converged."""
+        if self.status is Status.INTERRUPTED:
+            return self
+        reason = f"{convergence.in_words}, but {self.reason}" if self.reason else convergence.in_words
+        return replace(self, reason=reason, verdict=convergence)
 
 
+UNSCORED = "it had given no score by then"
 SAVED = Outcome(Status.INTERRUPTED, "it ended after its checkpoint signal")
 
 
@@ -39,7 +47,7 @@ class Reprieve:
 class Exit:
     """The keeper's account of a run whose processes have gone."""
 
-    result: Outcome | None = None  # How it ended by itself or at a limit. None if a verdict or its flag stopped it.
+    result: Outcome | None = None  # How it ended by itself, converged or at a limit. None if it was aborted or flagged.
     verdict: Verdict | None = None
     reprieve: Reprieve | None = None
     remark: str = ""
@@ -69,6 +77,7 @@ def final_outcome(exit: Exit, verdict: Verdict | None = None, stop: Outcome | No
     1. The supervisor interrupted the run. The job was ending or the disk was full, so nothing else can be trusted.
        The same holds if the keeper has found the attempt void.
     2. A rule's verdict. It follows from the trace alone, so it stands however the run went on, and whoever saw it.
+       That a run has converged comes with its result, as only the keeper can score it.
     3. The supervisor's other reasons: a judge, a person or a hang.
     4. The run's own result.
 
@@ -81,6 +90,8 @@ def final_outcome(exit: Exit, verdict: Verdict | None = None, stop: Outcome | No
         end = exit.result
     elif verdict:
         end = Outcome.aborted(verdict)
+    elif exit.result and exit.result.verdict:
+        end = exit.result
     elif stop:
         end = stop
     elif exit.result:

@@ -8,8 +8,9 @@ from pipeline.experiment.order import Order
 from pipeline.experiment.outcome import Exit, Outcome, final_outcome
 from pipeline.experiment.progress import Progress
 from pipeline.records.experiment import Report, Status
+from pipeline.study.abort import PRUNE
 
-# A resumed solver that fails or diverges within so many steps is taken to have read a damaged checkpoint.
+# A resumed solver that fails, diverges or converges within so many steps is taken to have read a damaged checkpoint.
 DOUBTED_STEPS = 2
 
 
@@ -63,7 +64,9 @@ class Resumption:
         new_steps = self._progress.new_steps
         has_failed = exit.result is not None and exit.result.status is Status.FAILED and not (timed_out and new_steps)
         # Without a new step, a verdict on a metric comes from the reports that were played back.
-        has_broken_a_rule = exit.verdict is not None and (new_steps > 0 or exit.verdict.rule in self._alarms)
+        # What has been learnt about pruning judges the whole run so far, and so says nothing of its checkpoint.
+        verdict = exit.verdict or (exit.result.verdict if exit.result else None)
+        has_broken_a_rule = verdict and verdict.rule != PRUNE and (new_steps > 0 or verdict.rule in self._alarms)
         if not (has_failed or has_broken_a_rule):
             return exit
         if not self.resumes:

@@ -22,12 +22,12 @@ from pipeline.experiment.log import Log
 from pipeline.experiment.messages import Arrays, Checkpoint, Exited
 from pipeline.experiment.observer import Observer
 from pipeline.experiment.order import Order, batch_s
-from pipeline.experiment.outcome import SAVED, Exit, Outcome, Reprieve
+from pipeline.experiment.outcome import SAVED, UNSCORED, Exit, Outcome, Reprieve
 from pipeline.experiment.ranks import STEP_LIMIT_WORDS, Ranks
 from pipeline.experiment.resumption import Resumption
 from pipeline.experiment.stopwatch import Stopwatch
 from pipeline.experiment.uplink import Uplink
-from pipeline.records.experiment import Report, Status, Verdict
+from pipeline.records.experiment import Report, Status, StopCause, Verdict
 from pipeline.records.files import require_room
 from pipeline.records.steps import StepCounter
 from pipeline.study.placeholders import fill
@@ -85,6 +85,8 @@ class Run:
         self._audited_steps = StepCounter()
         self._reprieve: Reprieve | None = None
         self._limit_reached: Outcome | None = None
+        self._convergence: Verdict | None = None  # Once the solver has gone. The run then goes on, to be scored.
+        self._is_flagged = False
         self._is_reading = True  # Until the flag or a limit stops the run. Its later output is only logged.
         self._look_due_s = _LOOK_AFTER_S[0]
         self._maybe_signalled = False
@@ -119,7 +121,7 @@ class Run:
     def _account(self, result: Outcome | None, seconds: float) -> Exit:
         return Exit(
             result=result,
-            verdict=self._observer.verdict if self._is_reading else None,
+            verdict=self._observer.verdict if self._is_reading and not self._convergence else None,
             reprieve=replace(self._reprieve, final_steps=self._audited_steps.total) if self._reprieve else None,
             remark=self._observer.remark(),
             idle_rules=self._observer.watch.idle_rules(),
@@ -136,7 +138,7 @@ class Run:
 
     @property
     def _is_stopped(self) -> bool:
-        return not self._is_reading or self._observer.verdict is not None
+        return not self._is_reading or self._observer.verdict is not self._convergence
 
     def _set_up(self) -> Outcome | None:
         """Run the commands that come first, and give a result if one fails. Their output is only logged."""
@@ -172,18 +174,32 @@ class Run:
         )
         if code and not self._latest and not self._is_stopped and self._ranks and self._ranks.never_started():
             return self._refused(code)
+        has_ended_itself = code is not None and not self._is_stopped
         if self._is_reading:
             self._observer.finish()
+            self._take_convergence()
         if self._was_told_to_save:
             # Many solvers answer the signal by ending, some with a partial score and their usual last line.
             return None if self._is_stopped else SAVED
-        if self._spool and code == 0 and not self._is_stopped and not self._observer.lacks_success:
+        is_whole = self._convergence or (code == 0 and not self._observer.lacks_success)
+        if self._spool and is_whole and not self._is_stopped:
             self._uplink.send()
             self._spool.seek(0)
             scorer = Child(lambda: in_python(function.score, self._spool), folder, stderr, stderr)
             self._lines.clear()
             code = self._watch(scorer)
-        return None if self._is_stopped else self._conclude(code or 0)
+        if self._is_stopped:
+            return None
+        if self._convergence:
+            return self._conclude_converged(code or 0, has_ended_itself).after(self._convergence)
+        return self._conclude(code or 0)
+
+    def _take_convergence(self) -> None:
+        verdict = self._observer.verdict
+        if verdict and verdict.cause is StopCause.CONVERGED:
+            self._convergence = verdict
+            if self._is_flagged and self._spool:  # It came while the solver was being ended. There may be no time left.
+                self._stop()
 
     def _log_unread(self, chunk: bytes) -> None:
         self._observer.text("")
@@ -224,13 +240,16 @@ class Run:
         while (code := child.code) is None and not self._is_stopped:
             limit_s = timeout_s - self._resumption.seconds
             if self._age.seconds >= limit_s:
+                self._observer.check_convergence()
                 self._stop(Outcome(Status.FAILED, f"timed out after {timeout_s:g} s"))
                 break
             if self._age.seconds >= self._look_due_s:
                 self._look_at(child)
-            self._wait(time.monotonic() + min(limit_s, self._look_due_s) - self._age.seconds)
+            too_slow_s = self._observer.watch.most_seconds - self._resumption.seconds
+            due_s = min(limit_s, self._look_due_s, too_slow_s if too_slow_s >= self._age.seconds else math.inf)
+            self._wait(time.monotonic() + due_s - self._age.seconds)
             if self._lines and self._is_reading:
-                self._observer.listen_for_silence()
+                self._observer.watch_the_clock(self._resumption.seconds)
         if code and (-code in _ENDING_SIGNALS or code - 128 in _ENDING_SIGNALS):
             self._maybe_signalled = True
         if code is None and self._solver.grace_s and self._ranks and self._ranks.ask_to_end():
@@ -281,6 +300,7 @@ class Run:
         if isinstance(request, Checkpoint):
             self._tell_to_save()
         else:
+            self._is_flagged = True
             self._stop()
 
     def _tell_to_save(self) -> None:
@@ -315,8 +335,20 @@ class Run:
         if self._order.until_first_report:
             self._stop(Outcome(Status.ABORTED, "it started well"))
 
+    def _conclude_converged(self, code: int, has_ended_itself: bool) -> Outcome:
+        """How the solver ended has no say, unless a function has returned in the very step at which it converged."""
+        if self._solver.score or (has_ended_itself and self._returned.keys() & {"score", "interrupted"}):
+            return self._conclude(code)
+        score = self._observer.reported_score
+        if score is None:
+            return self._failed(UNSCORED)
+        return Outcome(Status.DONE, score=score) if math.isfinite(score) else self._not_finite(score)
+
+    def _not_finite(self, score: float) -> Outcome:
+        return self._failed(f"the score is {score}", infeasible=math.isinf(score))
+
     def _conclude(self, code: int) -> Outcome:
-        """The result of a run that ended by itself."""
+        """The result of a run that ended by itself, or of its score function."""
         returned, solver = self._returned, self._solver
         if solver.command and not solver.score and code == 0:
             returned = {"score": self._observer.score}
@@ -326,8 +358,8 @@ class Run:
             return self._failed(returned.get("error") or tree.describe_exit(code))
         score = returned.get("score")
         if score is not None and not math.isfinite(score):
-            return self._failed(f"the score is {score}", infeasible=math.isinf(score))
-        if self._observer.lacks_success:
+            return self._not_finite(score)
+        if self._observer.lacks_success and not self._convergence:
             return self._failed(f"{tree.describe_exit(code)}, but no line matched success = {solver.success!r}")
         if score is None:
             unread = ", but no line gave a readable score" if solver.command else ""

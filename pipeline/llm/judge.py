@@ -107,7 +107,9 @@ class Judge:
 
     def _prompt(self, reports: list[Report]) -> Messages:
         spec = self._spec
-        limits = {name: rule.model_dump(exclude_defaults=True) for name, rule in spec.abort.all_rules.items()}
+        # A tolerance, or a rule that prunes, is no sign of divergence.
+        rules = {name: rule for name, rule in spec.abort.all_rules.items() if rule.effect == "abort"}
+        limits = {name: rule.model_dump(exclude_defaults=True) for name, rule in rules.items()}
         messages = [
             {"role": "system", "content": f"{_TASK}\n{spec.llm.description}\nHard limits: {json.dumps(limits)}"}
         ]

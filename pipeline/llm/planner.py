@@ -11,7 +11,7 @@ from pipeline.llm.loading import Loading
 from pipeline.llm.questions import Question, RecordedClient
 from pipeline.llm.tokens import tokens_in, tokens_in_prompt
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Experiment
+from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR_ROUND
 from pipeline.study.model import CampaignSpec
@@ -32,6 +32,7 @@ _TASK = (
     'and nothing else. Its "candidates" is a list; each item has "params", with a value for every parameter, and a '
     '"rationale" of a few words.'
 )
+_PRUNED = " A pruned run did not diverge: it was stopped because it was not going to beat the best."
 _EXAMPLE = (
     {"parameters": {"gain": "a number from 0 to 8"}, "runs": [{"params": {"gain": 2}, "score": 1.5}], "wanted": 1},
     {"candidates": [{"params": {"gain": 3.1}, "rationale": "bolder than the best"}]},
@@ -96,7 +97,7 @@ def _widest(free: Parameter) -> Any:
 def _usable(plan: Plan, history: History) -> list[tuple[dict[str, Any], str]]:
     # The prompt has rounded values, so a point that the model copies from it is a repeat only when rounded.
     spec = history.spec
-    known = (each.params for each in (*history.prior, *history.candidates))
+    known = (each.params for each in (*history.prior, *filter(history.could_run, history.candidates)))
     tried = {repr(_rounded(spec.completed(params), spec)) for params in known if not spec.distance(params)}
     accepted = []
     for item in plan.candidates:
@@ -131,8 +132,9 @@ def _messages(spec: CampaignSpec, runs: list[Experiment], count: int) -> Message
         "runs": [_described(run, spec) for run in runs],
         "wanted": count,
     }
+    task = _TASK.format(goal=spec.experiment.goal) + _PRUNED * any(run.cause is StopCause.PRUNED for run in runs)
     return [
-        {"role": "system", "content": f"{_TASK.format(goal=spec.experiment.goal)}\n{spec.llm.description}"},
+        {"role": "system", "content": f"{task}\n{spec.llm.description}"},
         {"role": "user", "content": json.dumps(_EXAMPLE[0])},
         {"role": "assistant", "content": json.dumps(_EXAMPLE[1])},
         {"role": "user", "content": json.dumps(question)},
@@ -157,7 +159,7 @@ def _described(run: Experiment, spec: CampaignSpec) -> dict[str, Any]:
         reason["rule"] = verdict.rule
         if verdict.metric in spec.watched and verdict.value is not None:
             reason[str(verdict.metric)] = _short(verdict.value)
-    return {**described, run.status.value: reason}
+    return {**described, "diverged" if run.cause is StopCause.DIVERGED else run.fate: reason}
 
 
 def _may_be_shown(name: str, value: Any, spec: CampaignSpec) -> bool:

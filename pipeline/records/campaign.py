@@ -9,7 +9,7 @@ from pydantic import AliasChoices, Field
 from pipeline.records import damage, prior
 from pipeline.records.amendment import Amendment, Change
 from pipeline.records.exchanges import Exchange
-from pipeline.records.experiment import Status
+from pipeline.records.experiment import Status, StopCause
 from pipeline.records.files import Record
 from pipeline.records.history import CampaignStatus, History
 from pipeline.records.journal import Entry, Reader, Writer
@@ -59,6 +59,7 @@ class Result(Record):
     champion: Champion | None = None
     history: list[float | None]
     counts: dict[str, int]
+    causes: dict[str, int] = {}  # Of the runs in `counts` that were stopped and did not fail.
     steps: int | float
     core_seconds: float
     limits: dict[str, float | None]
@@ -66,6 +67,10 @@ class Result(Record):
     llm: dict[str, dict[str, int]] | None = None  # By role, how the model's answers fared. Added when gathering.
     output: dict[str, ArraySummary] | None = None  # The champion's arrays, by name. Added when gathering.
     damage: list[str] = []  # What is wrong with the campaign's records, and what that has cost. Added when reading.
+
+    @property
+    def tally(self) -> dict[str, int]:
+        return self.counts | self.causes
 
     @classmethod
     def of(cls, history: History) -> "Result":
@@ -77,6 +82,7 @@ class Result(Record):
             champion=Champion(id=best.id, params=best.params, score=best.score or 0.0) if best else None,
             history=history.round_bests,
             counts={kind.value: history.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)},
+            causes={cause.value: history.causes[cause] for cause in StopCause},
             steps=history.steps,
             core_seconds=history.core_seconds,
             limits=history.spec.campaign.limits,

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
-from pipeline.records.experiment import OUTSIDE_RULES, Status
+from pipeline.records.experiment import Status, StopCause
 from pipeline.records.files import Record
 from pipeline.records.history import History
 
 Fate = Literal["answered", "late", "malformed", "error", "cut_off"]
 FATES: tuple[Fate, ...] = ("answered", "late", "malformed", "error", "cut_off")
+_HIDE_THE_END = (StopCause.JUDGE, StopCause.MANUAL, StopCause.PRUNED)  # Nobody knows if such a run would diverge.
 
 
 class Exchange(Record):
@@ -27,7 +28,7 @@ class Exchange(Record):
 
 
 def tally(exchanges: Iterable[Exchange], history: History) -> dict[str, dict[str, int]]:
-    """By role, how the questions fared. A verdict is compared with the run's end, unless a judge or person made it."""
+    """By role, how the questions fared. A verdict is compared with the run's end, where that is known."""
     counts: dict[str, Counter[str]] = {}
     runs = {run.id: run for run in history.experiments}
     for exchange in {exchange.id: exchange for exchange in exchanges}.values():
@@ -36,7 +37,7 @@ def tally(exchanges: Iterable[Exchange], history: History) -> dict[str, dict[str
         if exchange.role == "judge":
             run = runs.get(exchange.subject)
             count.update(compared=0, matched=0)
-            if exchange.verdict and run and not (run.verdict and run.verdict.rule in OUTSIDE_RULES):
+            if exchange.verdict and run and run.cause not in _HIDE_THE_END:
                 count["compared"] += 1
                 if (run.status is Status.DONE) == (exchange.verdict == "continue"):
                     count["matched"] += 1

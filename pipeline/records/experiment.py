@@ -1,6 +1,10 @@
 """An experiment, from its proposal to its outcome."""
 
+import re
 from enum import StrEnum
+from typing import Self
+
+from pydantic import model_validator
 
 from pipeline.records.curve import Curve
 from pipeline.records.files import Record
@@ -22,7 +26,7 @@ class Status(StrEnum):
 
 
 class StopCause(StrEnum):
-    """Why a run was stopped. A converged run is done, and the others are aborted."""
+    """Why a run was stopped. A converged run is done, unless it cannot be scored. The others are aborted."""
 
     DIVERGED = "diverged"
     PRUNED = "pruned"  # It was sound, but could not win.
@@ -32,6 +36,10 @@ class StopCause(StrEnum):
 
 
 CAUSE_OF_ACTION = {"abort": StopCause.DIVERGED, "prune": StopCause.PRUNED, "finish": StopCause.CONVERGED}
+
+
+# Formats 1 to 3 name a verdict's rule but not its kind, which shows only in these words of `stall` and `median`.
+_STORED_PRUNING = re.compile(r" (has not improved on \S+ since step|is worse than the median of finished runs,) ")
 
 
 class Idle(StrEnum):
@@ -49,7 +57,24 @@ class Verdict(Record):
     evidence: str
     metric: str | None = None
     value: float | None = None
-    cause: StopCause | None = None  # Formats 1 to 3 have none.
+    cause: StopCause | None = None  # Formats 1 to 3 store none. It is then filled in.
+
+    @model_validator(mode="after")
+    def _has_a_cause(self) -> Self:
+        self.cause = self.cause or self.implied_cause
+        return self
+
+    @property
+    def implied_cause(self) -> StopCause:
+        """What follows from the kind of rule, for a rule without an `action`."""
+        if self.rule in OUTSIDE_RULES:
+            return StopCause(self.rule)
+        is_behind = self.value is not None and _STORED_PRUNING.search(self.evidence)
+        return StopCause.PRUNED if is_behind else StopCause.DIVERGED
+
+    @property
+    def in_words(self) -> str:
+        return f"{self.rule}: {self.evidence} at step {self.step}"
 
 
 class Candidate(Record):
@@ -108,7 +133,15 @@ class Experiment(Candidate):
 
     @property
     def cause(self) -> StopCause | None:
-        return self.verdict.cause if self.verdict else None
+        """Every aborted run has one. An earlier result in a table may have no verdict."""
+        if self.verdict:
+            return self.verdict.cause
+        return StopCause.DIVERGED if self.status is Status.ABORTED else None
+
+    @property
+    def fate(self) -> str:
+        """Its status in a word for the user, to whom a pruned run must not look like one that diverged."""
+        return StopCause.PRUNED.value if self.cause is StopCause.PRUNED else self.status.value
 
     @property
     def ended_at(self) -> float:

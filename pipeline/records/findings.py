@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline.memory import import_scipy
-from pipeline.records.experiment import Experiment, Idle, Status
+from pipeline.records.experiment import Experiment, Idle, Status, StopCause
 from pipeline.study.abort import Rule
 from pipeline.study.model import CampaignSpec
+from pipeline.study.solver import Solver
 
 # Finished runs whose last steps differ by less than this share have a fixed length: no later run will be longer.
 SAME_LENGTH = 0.1
@@ -37,11 +38,12 @@ def describe_idle(name: str, rule: Rule, reason: Idle) -> str:
 
 def findings(spec: CampaignSpec, runs: Sequence[Experiment], idle: dict[str, Idle]) -> Iterator[Finding]:
     """`runs` are the campaign's first ones, and `idle` are the rules that could have fired in none of all its runs."""
-    done = [run for run in runs if run.status is Status.DONE]
+    yield from _unscored(spec, runs)
+    done = [run for run in runs if run.status is Status.DONE and run.cause is not StopCause.CONVERGED]
     rules = spec.abort.all_rules
     ends = [run.last_step or 0 for run in done]
     if not done:
-        idle = {}  # Only a finished run shows how long a run can be.
+        idle = {}  # Only a run that reached its own end shows how long a run can be.
     for name, reason in idle.items():
         # `stall` is in the solver's own steps, which may be times, and `patience` counts them.
         lengths = ends if rules[name].stall else [run.steps for run in done]
@@ -51,11 +53,57 @@ def findings(spec: CampaignSpec, runs: Sequence[Experiment], idle: dict[str, Idl
             f"The last step of a finished run was at most {max(ends):g}. Lower the setting, or remove the rule"
         )
         yield Finding(text, is_fault=reason is Idle.WARMUP or fixed_length)
-    fired = [rules[run.verdict.rule] for run in runs if run.verdict and run.verdict.rule in rules]
+    aborted = [run for run in runs if run.status is Status.ABORTED]
+    fired = [rules[run.verdict.rule] for run in aborted if run.verdict and run.verdict.rule in rules]
     bad_when_high = {rule.metric for rule in fired if rule.growth or (rule.above is not None and rule.below is None)}
     for name, rule in rules.items():
         if rule.assumes_goal and rule.metric not in bad_when_high:
             yield from _direction(name, rule, runs, spec.experiment.sign)
+        if rule.action is None and rule.below is not None:
+            yield from _thrown_away(name, rule, runs, spec.experiment.sign)
+
+
+def how_to_score(solver: Solver) -> str:
+    """What to do about a run that a rule has finished and that cannot be scored."""
+    if solver.score:
+        return "Have the score function do without the files that the program writes only at its end"
+    if solver.function:
+        return "Have the function report its score as it goes, as in report(step, residual=residual, score=score)"
+    return (
+        "Have a pattern read the score from a line that comes at every step, or compute it with "
+        'experiment.score = "post.py:function"'
+    )
+
+
+def _unscored(spec: CampaignSpec, runs: Sequence[Experiment]) -> Iterator[Finding]:
+    """Only a run can show that a solver which is stopped leaves nothing to score it from."""
+    solver = spec.experiment
+    converged = [run for run in runs if run.cause is StopCause.CONVERGED]
+    failed = [run for run in converged if run.status is Status.FAILED and not run.infeasible]
+    if lost := [run for run in failed if solver.score or "score" not in run.metrics]:
+        first_line = lost[0].reason.partition("\n")[0]
+        text = (
+            f'{len(lost)} of the {len(converged)} runs that action = "finish" stopped could not be scored '
+            f"({lost[0].id}: {first_line}). {how_to_score(solver)}"
+        )
+        may_be_chance = bool(solver.score) and len(lost) == 1
+        yield Finding(text, is_fault=2 * len(lost) > len(converged) and not may_be_chance)
+
+
+def _thrown_away(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -> Iterator[Finding]:
+    """A lower bound may be a tolerance, or a guard such as one on the time step. Only a positive one can be either."""
+    metric, bound = rule.metric or "", rule.below or 0
+    verdicts = (run.verdict for run in runs if run.verdict and run.verdict.rule == name)
+    stopped = sum(verdict.value is not None and verdict.value < bound for verdict in verdicts)
+    done = [run for run in runs if run.status is Status.DONE]
+    is_the_goal = sign < 0 and bool(done) and all(run.score == run.metrics.get(metric) for run in done)
+    if stopped and bound > 0:
+        text = (
+            f"the rule {name!r} threw away {stopped} run{'s' * (stopped > 1)} for {metric} below {bound:g}. If that "
+            "means converged, the champion can only be a run that failed to converge: give the rule "
+            'action = "finish" to score such runs. If they are lost, say so with action = "abort"'
+        )
+        yield Finding(text, is_fault=is_the_goal)
 
 
 def _direction(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -> Iterator[Finding]:

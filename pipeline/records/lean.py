@@ -18,7 +18,7 @@ _LEFT_OUT = {"rationale", "metrics", "initial", "idle_rules", "trends", "curves"
 def _with_slots(kind: type[Candidate]) -> Any:
     """A stand-in for the record. pydantic's own bookkeeping for one is several times the size of its values."""
     fields = [name for name in kind.model_fields if name not in _LEFT_OUT]
-    properties = {"id": Candidate.id, "order": Candidate.order, "cause": Experiment.cause}
+    properties = {"id": Candidate.id, "order": Candidate.order, "cause": Experiment.cause, "fate": Experiment.fate}
     return make_dataclass(f"Lean{kind.__name__}", fields, namespace=properties, slots=True)
 
 

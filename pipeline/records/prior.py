@@ -34,8 +34,19 @@ def numbered(results: Iterable[Experiment]) -> list[Experiment]:
 
 def encode(results: list[Experiment]) -> tuple[str, bytes]:
     """The name and the content of the file."""
-    content = _Stored(results=results).model_dump_json(exclude_defaults=True).encode()
+    content = (
+        _Stored(results=[_without_implied_cause(run) for run in results])
+        .model_dump_json(exclude_defaults=True)
+        .encode()
+    )
     return hashlib.sha256(content).hexdigest(), content
+
+
+def _without_implied_cause(run: Experiment) -> Experiment:
+    """So the file keeps the name that it had before verdicts had a cause, and a sweep from then can be resumed."""
+    if run.verdict is None or run.cause is not run.verdict.implied_cause:
+        return run
+    return run.model_copy(update={"verdict": run.verdict.model_copy(update={"cause": None})})
 
 
 def read(path: Path) -> list[Experiment]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from pipeline.records.amendment import Amendment, Bar, bar_on, could_propose
-from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
 from pipeline.records.journal import Entry
 from pipeline.study.model import CampaignSpec
 
@@ -41,6 +41,7 @@ class Standing:
         self.pending: dict[str, Candidate] = {}
         self.champion: Experiment | None = None
         self.counts: Counter[Status] = Counter()
+        self.causes: Counter[StopCause] = Counter()  # Of the runs that did not fail.
         self.core_seconds = 0.0
         self._known: dict[int, int] = {}  # By round, a bit for each index that has a candidate.
         self._failed: set[str] = set()
@@ -123,12 +124,19 @@ class Standing:
         self.counts[run.status] += 1
         if run.status is Status.FAILED:
             self._failed.add(run.id)
+        elif run.cause:
+            self.causes[run.cause] += 1
         self._pay_for(run)
         if version is not None and (bar := bar_on(run, version, self.spec, self.amendments)):
             self.barred[run.id] = bar
         elif beats(run, self.champion, self.spec):
             self.champion = run
         return True
+
+    @property
+    def tally(self) -> dict[str, int]:
+        """The runs by status, and again by cause."""
+        return {kind.value: count for kind, count in (*self.counts.items(), *self.causes.items())}
 
     def round_ended(self, number: int) -> bool:
         """Whether that round is fully planned, and none of its runs is pending."""

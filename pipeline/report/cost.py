@@ -7,13 +7,14 @@ from pipeline.report.formatting import hours
 _LABELS = {
     "finished": "finished runs",
     "stopped_early": "runs stopped early",
+    "pruned": "pruned runs",
     "failed": "failed runs",
     "control": "control runs",
     "audit": "audits",
     "interrupted": "interrupted work",
     "idle": "idle cores",
 }
-_ONLY_IF_ANY = ("failed", "control", "audit")
+_ONLY_IF_ANY = ("pruned", "failed", "control", "audit")
 
 
 def cost_lines(cost: dict[str, Any]) -> list[str]:

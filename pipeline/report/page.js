@@ -1,6 +1,7 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const COLOURS = { done: "#0072b2", aborted: "#d55e00", failed: "#7b8794", champion: "#009e73" };
+const COLOURS = { done: "#0072b2", aborted: "#d55e00", pruned: "#56b4e9", failed: "#7b8794", champion: "#009e73" };
+const SYMBOLS = { done: "circle", aborted: "x", pruned: "circle-open", failed: "x", champion: "star" };
 const MAX_CURVES = 8;
 // Plotly reads some tags in its labels.
 const text = (value) => String(value).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/%\{/g, "%&#123;");
@@ -57,12 +58,14 @@ function showTraces(campaign, kind) {
     const line = { color: COLOURS[kind[id]], width: kind[id] === "champion" ? 3 : 1 };
     return { x, y, line, name: id, mode: x.length > 1 ? "lines" : "markers", opacity: kind[id] === "champion" ? 1 : 0.5, showlegend: false };
   });
-  const ends = traces.filter(([id]) => kind[id] === "aborted").map(([id, [x, y]]) => {
-    const last = Math.max(0, x.findLastIndex((step, index) => y[index] !== null && step <= campaign.stops[id]));
-    return [x[last], y[last], id];
-  });
-  const [x, y, ids] = [0, 1, 2].map((column) => ends.map((end) => end[column]));
-  lines.push({ x, y, text: ids, name: "abort", mode: "markers", marker: { symbol: "x", size: 9, color: COLOURS.aborted } });
+  for (const stopped of ["aborted", "pruned"]) {
+    const ends = traces.filter(([id]) => kind[id] === stopped).map(([id, [x, y]]) => {
+      const last = Math.max(0, x.findLastIndex((step, index) => y[index] !== null && step <= campaign.stops[id]));
+      return [x[last], y[last], id];
+    });
+    const [x, y, ids] = [0, 1, 2].map((column) => ends.map((end) => end[column]));
+    if (ends.length) lines.push({ x, y, text: ids, name: stopped, mode: "markers", marker: { symbol: SYMBOLS[stopped], size: 9, color: COLOURS[stopped] } });
+  }
   const values = traces.flatMap(([, [, each]]) => each).filter((value) => value !== null);
   const [low, high] = values.reduce(([a, b], value) => [Math.min(a, value), Math.max(b, value)], [Infinity, -Infinity]);
   plot("traces", `Traces of ${traces.length} runs`, lines, { title: "step" }, { title: metric, type: low > 0 && high > 30 * low ? "log" : "linear" });
@@ -80,8 +83,8 @@ function showRuns(campaign) {
   const [across, up] = [byId("across").value, byId("up").value];
   const floor = Math.min(...runs.score.filter((score) => score !== null));
   const column = (name) => runs.params[name]?.map(axisValue) ?? runs.score.map((score) => score ?? (isFinite(floor) ? floor : 0));
-  const axis = (name) => ({ title: name in runs.params ? name : "score (lost runs at the bottom)", type: campaign.logarithmic[name] ? "log" : "-" });
-  const marker = (kind) => ({ color: COLOURS[kind], symbol: { done: "circle", champion: "star" }[kind] ?? "x", size: kind === "champion" ? 16 : 8 });
+  const axis = (name) => ({ title: name in runs.params ? name : "score (runs without one at the bottom)", type: campaign.logarithmic[name] ? "log" : "-" });
+  const marker = (kind) => ({ color: COLOURS[kind], symbol: SYMBOLS[kind], size: kind === "champion" ? 16 : 8 });
   const points = byKind((pick, kind) => ({ x: pick(column(across)), y: pick(column(up)), mode: "markers", marker: marker(kind) }));
   plot("space", "Where runs diverge", points, axis(across), axis(up), { showlegend: true });
 

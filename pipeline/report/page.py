@@ -24,7 +24,7 @@ from pipeline.records.trace import Series
 from pipeline.records.trace_index import TraceIndex
 from pipeline.report.cost import cost_lines
 from pipeline.report.formatting import number, plain
-from pipeline.report.results import comparison_table
+from pipeline.report.results import comparison_table, count_columns, counted
 from pipeline.report.tables import strict
 
 # What all campaigns share.
@@ -134,7 +134,7 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
         "curve": _curve(history, max(MIN_CURVE_POINTS, MAX_CURVE_POINTS // campaigns)),
         "runs": {
             "id": [run.id for run in runs],
-            "status": [run.status.value for run in runs],
+            "status": [run.fate for run in runs],
             "score": [_short(run.score) for run in runs],
             "start": [round(max(run.started - began, 0), 3) for run in runs],
             "seconds": [_short(round(run.seconds - run.resumed_seconds, 3)) for run in runs],
@@ -177,7 +177,7 @@ def _explained(lost: list[Experiment], sample: Sample, budget: int) -> list[list
             log = plain(last_lines(sample.campaign.run_path(run.id) / "output.log"))
         log = log[-MAX_RUN_LOG_CHARACTERS:]
         budget -= len(log) + LOST_ROW_CHARACTERS
-        rows.append([run.id, run.status.value, reason[:MAX_RUN_REASON_CHARACTERS], log])
+        rows.append([run.id, run.fate, reason[:MAX_RUN_REASON_CHARACTERS], log])
     return rows
 
 
@@ -192,6 +192,8 @@ def render(folder: Folder, summary: dict[str, Any], samples: list[Sample], detai
         groups=comparison_table(comparison),
         cost=cost_lines(summary["cost"]),
         samples=samples,
+        kinds=count_columns(sample.result.tally for sample in samples),
+        counted=counted,
         number=number,
         data=base64.b64encode(gzip.compress(data.encode(), GZIP_LEVEL)).decode(),
         plotly=resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8"),

@@ -14,6 +14,7 @@ from pipeline.records.folder import Folder
 from pipeline.records.job import Job, LiveRun
 from pipeline.records.standing import Standing
 from pipeline.report.formatting import number
+from pipeline.report.results import count_columns, counted
 from pipeline.report.terminal import console, say, table
 
 MAX_ROWS = 16
@@ -41,7 +42,7 @@ class Follower:
                 yield f"{self.campaign.id}: {control.id} was run again to test the machine: {outcome}"
             if run := entry.ended:
                 if run.status is not Status.DONE:
-                    yield f"{self.campaign.id}: {run.id} {run.status.value}: {_first_line(run.reason)}"
+                    yield f"{self.campaign.id}: {run.id} {run.fate}: {_first_line(run.reason)}"
                 if run.status is not Status.INTERRUPTED and standing.round_ended(run.round):
                     yield f"{self.campaign.id}: round {run.round} ended, best so far {number(self.best)}"
         if faults := self._journal.damage[self._faults_told :]:
@@ -52,9 +53,9 @@ class Follower:
     def best(self) -> float | None:
         return self.standing.champion.score if self.standing.champion else None
 
-    def row(self) -> list[object]:
+    def row(self, kinds: list[str]) -> list[object]:
         standing = self.standing
-        counts = [standing.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)]
+        counts = counted(standing.tally, kinds)
         return [self.campaign.id, f"{standing.rounds_begun}/{standing.spec.campaign.rounds}", self.best, *counts]
 
 
@@ -87,8 +88,9 @@ def _live_tables(followers: Iterable[Follower], run_rows: list[list[object]]) ->
     """The campaigns, those with runs pending first, and below them any live runs."""
     campaigns = sorted(followers, key=lambda follower: not follower.standing.pending)
     most = MAX_ROWS // 2 if run_rows else MAX_ROWS
-    columns = ["campaign", "round", "best", "done", "aborted", "failed"]
-    tables = [table(columns, (follower.row() for follower in campaigns[:most]))]
+    kinds = count_columns(follower.standing.tally for follower in campaigns[:most])
+    columns = ["campaign", "round", "best", *kinds]
+    tables = [table(columns, (follower.row(kinds) for follower in campaigns[:most]))]
     if run_rows:
         columns = ["campaign", "running", "step", "latest"]
         tables.append(table(columns, (row[: len(columns)] for row in run_rows[:MAX_ROWS])))

@@ -9,6 +9,7 @@ from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Job
 from pipeline.records.journal import segments
 from pipeline.report.progress import live_runs, progress
+from pipeline.report.results import count_columns, counted
 from pipeline.report.terminal import say, show_reasons, show_table
 
 POLL_S = 0.5
@@ -22,6 +23,7 @@ def show_status(folder: Folder) -> None:
     latest = {name: job for job in jobs for name in job.ticket.campaigns}
     checks_logs = sum(map(_log_bytes, folder.campaigns.values())) <= MAX_CHECKED_BYTES
     results = {name: _result(campaign, checks_logs) for name, campaign in folder.campaigns.items()}
+    kinds = count_columns(result.tally for result in results.values())
     rows, states = [], Counter[str]()
     for name, result in results.items():
         job, state = latest.get(name), result.status.value
@@ -30,8 +32,8 @@ def show_status(folder: Folder) -> None:
         states[state] += 1
         rounds = f"{len(result.history)}/{folder.campaigns[name].spec.campaign.rounds}"
         best = result.champion.score if result.champion else None
-        rows.append([name, state, job.label if job else None, rounds, best, *result.counts.values()])
-    show_table(["campaign", "status", "job", "round", "best", "done", "aborted", "failed"], rows)
+        rows.append([name, state, job.label if job else None, rounds, best, *counted(result.tally, kinds)])
+    show_table(["campaign", "status", "job", "round", "best", *kinds], rows)
     show_reasons(results)
     for run in live_runs([job for job in jobs if activity[job.name] == "running"]):
         if run.straggles:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.records.campaign import Campaign, Result
+from pipeline.records.experiment import StopCause
 from pipeline.records.files import replacing
 from pipeline.records.history import History
 
@@ -29,7 +30,13 @@ def columns(campaigns: list[Campaign]) -> dict[str, list[str]]:
     params = [f"param.{name}" for name in parameter_names(campaigns)]
     outcome = ["status", "champion", "score", "rounds", "done", "aborted", "failed", "steps", "core_seconds", "reason"]
     return {
-        "campaigns": ["campaign", *campaigns[0].frozen.settings, *outcome, *params],
+        "campaigns": [
+            "campaign",
+            *campaigns[0].frozen.settings,
+            *outcome,
+            *params,
+            *(cause.value for cause in StopCause),
+        ],
         "experiments": [
             "campaign",
             "experiment",
@@ -43,6 +50,7 @@ def columns(campaigns: list[Campaign]) -> dict[str, list[str]]:
             "proposer",
             "amendments",
             "barred",
+            "cause",
         ],
         "history": ["campaign", "round", "best", "best_so_far"],
     }
@@ -67,6 +75,7 @@ def rows(campaign: Campaign, result: Result, history: History) -> dict[str, Iter
         "core_seconds": round(result.core_seconds, 4),
         "reason": result.reason,
         **_prefixed(best.params if best else {}),
+        **result.causes,
     }
     runs = (
         {
@@ -82,6 +91,7 @@ def rows(campaign: Campaign, result: Result, history: History) -> dict[str, Iter
             "proposer": run.proposer,
             "amendments": history.version_of(run),
             "barred": history.barred[run.id].value if run.id in history.barred else None,
+            "cause": run.cause.value if run.cause else None,
         }
         for run in history.experiments
     )

@@ -9,6 +9,7 @@ from pipeline.records.curve import Curve, CurveBuilder
 from pipeline.records.experiment import CAUSE_OF_ACTION, Idle, StopCause, Verdict
 from pipeline.records.steps import Place
 from pipeline.rules.checks import CHECKS
+from pipeline.rules.convergence import Convergence
 from pipeline.rules.functions import FunctionRules, Functions
 from pipeline.rules.lessons import Lessons
 from pipeline.rules.metric import MetricRule
@@ -23,6 +24,7 @@ class Watch:
 
     `functions` has the user's own rules by name. Without it they are left out, as they must be in Dragon's processes.
     The steps are not `numbered` if each of a program's patterns only counts its own lines.
+    That a run has converged is said only once that step is over: by `before` or `end_step`.
     """
 
     def __init__(
@@ -37,6 +39,13 @@ class Watch:
         self._furthest_step: float = 0
         self._rules = rules = abort.all_rules
         self._exempt = set(abort.allow_nonfinite)
+        finishing, functions = abort.finishing, functions or {}
+        self._convergence = None
+        if finishing:
+            own = {name: call for name, call in functions.items() if name in finishing}
+            self._convergence = Convergence(finishing, own, numbered)
+            functions = {name: call for name, call in functions.items() if name not in finishing}
+            self._exempt |= {"score"} - abort.watched  # A running score may well begin as infinite.
         self._nonfinite_patience = abort.nonfinite_patience
         self._nonfinite = defaultdict[str, tuple[Place, Patience]](
             lambda: (Place(), Patience(abort.nonfinite_patience))
@@ -44,7 +53,7 @@ class Watch:
         self._on_metrics = {
             name: (rule.metric, MetricRule(rule, lessons.baselines.get(name, {})))
             for name, rule in rules.items()
-            if rule.metric and rule.kind in CHECKS
+            if rule.metric and rule.kind in CHECKS and name not in finishing
         }
         self._functions = FunctionRules(rules, functions, numbered) if functions else None
         self.fatal = {name: re.compile(rule.text) for name, rule in rules.items() if rule.text}
@@ -55,7 +64,7 @@ class Watch:
         self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
-        if self._functions:
+        if self._functions or self._convergence:
             verdict = self.before(step, metrics)
             if verdict:
                 return verdict
@@ -68,7 +77,10 @@ class Watch:
                 verdict = self._judge_nonfinite(metric, value)
                 if verdict:
                     return verdict
-        verdict = self._judge_metrics(step, metrics)
+        if self._convergence:
+            numbers = {metric: value for metric, value in metrics.items() if self._is_number(metric, value)}
+            self._convergence.add(step, metrics, numbers)
+        verdict = None if self._relented else self._judge_metrics(step, metrics)
         # An audited run's curves end where it was reprieved.
         pruned = self._follow_curves(step, metrics) if self._curves and not self._relented else None
         return verdict or pruned
@@ -83,7 +95,7 @@ class Watch:
         return verdict
 
     def _pruned(self, evidence: str, metric: str | None = None, value: float | None = None) -> Verdict | None:
-        if not evidence:
+        if not evidence or self._is_converging:
             return None
         cause = StopCause.PRUNED
         return Verdict(rule=PRUNE, step=self.step, metric=metric, value=value, evidence=evidence, cause=cause)
@@ -92,25 +104,49 @@ class Watch:
         """The verdict on a run whose score is the time that it takes."""
         return self._pruned(self._cutoffs.evidence_of_age(seconds)) if self._cutoffs and not self._relented else None
 
+    @property
+    def most_seconds(self) -> float:
+        """The age after which `judge_age` may give a verdict."""
+        return self._cutoffs.most_seconds if self._cutoffs else math.inf
+
+    @property
+    def _is_converging(self) -> bool:
+        """Such a run is about to have its score, so it is not pruned."""
+        return self._convergence is not None and self._convergence.is_near
+
+    def _is_number(self, metric: str, value: float) -> bool:
+        """A value that is not finite is left to `nonfinite_patience`. An infinity that is allowed is a number."""
+        return math.isfinite(value) or (metric in self._exempt and not math.isnan(value))
+
     def _judge_metrics(self, step: float, metrics: dict[str, float]) -> Verdict | None:
         for name, (metric, rule) in self._on_metrics.items():
             value = metrics.get(metric, math.nan)
-            # A value that is not finite is left to `nonfinite_patience`. An infinity that is allowed is a number.
-            is_number = math.isfinite(value) or (metric in self._exempt and not math.isnan(value))
-            if not is_number or (self._relented and self._rules[name].effect != "finish"):
-                continue
-            if evidence := rule.judge(step, value):
-                evidence = f"{metric} = {value:.6g} {evidence}"
-                return self._verdict(name, evidence, value)
-        return self._functions.add(step, metrics) if self._functions and not self._relented else None
+            if self._is_number(metric, value) and (evidence := rule.judge(step, value)):
+                verdict = self._verdict(name, f"{metric} = {value:.6g} {evidence}", value)
+                if self._unless_spared(verdict):
+                    return verdict
+        return self._unless_spared(self._functions.add(step, metrics)) if self._functions else None
+
+    def _unless_spared(self, verdict: Verdict | None) -> Verdict | None:
+        return None if verdict and verdict.cause is StopCause.PRUNED and self._is_converging else verdict
 
     def before(self, step: float, metrics: dict[str, float]) -> Verdict | None:
         """The verdict on the latest step, if this report ends it."""
-        return self.end_step() if self._functions and self._functions.begins_row(step, metrics) else None
+        verdict = self._end_row() if self._functions and self._functions.begins_row(step, metrics) else None
+        if verdict is None and self._convergence and self._convergence.is_step_over(step, metrics):
+            return self._convergence.end_step()
+        return verdict
 
     def end_step(self) -> Verdict | None:
-        """The verdict on the latest step, if a rule function was still waiting for more of it."""
-        return self._functions.end_step() if self._functions and not self._relented else None
+        """The verdict on the latest step, if a rule was still waiting for more of it."""
+        return self._end_row() or self.convergence()
+
+    def convergence(self) -> Verdict | None:
+        """Whether the run has converged, if no more of its latest step is to come."""
+        return self._convergence.end_step() if self._convergence else None
+
+    def _end_row(self) -> Verdict | None:
+        return self._unless_spared(self._functions.end_step()) if self._functions and not self._relented else None
 
     def judge_line(self, line: str) -> Verdict | None:
         for name, pattern in self.fatal.items():
@@ -119,7 +155,11 @@ class Watch:
                 self._fatal_lines[name] += 1
                 if self._fatal_lines[name] >= (rule.patience or 1):
                     quoted = line.strip()[:MAX_QUOTED_CHARACTERS]
-                    return self._verdict(name, f"printed {quoted!r}")
+                    verdict = self._verdict(name, f"printed {quoted!r}")
+                    if self._convergence and verdict.cause is StopCause.CONVERGED:
+                        self._convergence.hold(verdict)
+                    elif self._unless_spared(verdict):
+                        return verdict
         return None
 
     def judge_silence(self, quiet_s: Callable[[str | None], float]) -> Verdict | None:
@@ -132,8 +172,9 @@ class Watch:
         return None
 
     def relent(self) -> None:
-        """From now on, only a value that is not finite or silence stops the run."""
-        self._relented, self.fatal = True, {}
+        """From now on, only a value that is not finite, silence or convergence stops the run."""
+        self._relented = True
+        self.fatal = {name: pattern for name, pattern in self.fatal.items() if self._rules[name].effect == "finish"}
 
     def idle_rules(self) -> dict[str, Idle]:
         """The rules that could not have fired so far, whatever the values. An infinite threshold is not meant to."""
@@ -142,7 +183,11 @@ class Watch:
 
     def trends(self) -> dict[str, int]:
         """Which way the metric has moved, for each rule that assumes a direction."""
-        return {name: rule.trend for name, (_, rule) in self._on_metrics.items() if self._rules[name].assumes_goal}
+        return {name: rule.trend for name, rule in self._metric_rules().items() if self._rules[name].assumes_goal}
+
+    def _metric_rules(self) -> dict[str, MetricRule]:
+        stopping = {name: rule for name, (_, rule) in self._on_metrics.items()}
+        return stopping | self._convergence.on_metrics if self._convergence else stopping
 
     def curves(self) -> dict[str, Curve]:
         return {metric: curve.build() for metric, curve in self._curves.items()}
@@ -153,11 +198,12 @@ class Watch:
         return Verdict(rule=name, step=self.step, metric=rule.metric, value=value, evidence=evidence, cause=cause)
 
     def _idle(self, name: str, rule: Rule) -> Idle | None:
-        if name in self._on_metrics:
-            return self._on_metrics[name][1].idle
+        if on_metric := self._metric_rules().get(name):
+            return on_metric.idle
         if self._furthest_step <= rule.warmup:
             return Idle.WARMUP
-        if rule.function and self._functions and self._functions.steps_judged[name] < (rule.patience or 1):
+        functions = self._convergence.functions if self._convergence and rule.effect == "finish" else self._functions
+        if rule.function and functions and functions.steps_judged[name] < (rule.patience or 1):
             return Idle.SHORT
         return None
 

@@ -9,6 +9,7 @@ from pipeline.study.base import Count, Model, NotNegative, Number, Positive, Ref
 
 ON_A_METRIC = ("above", "below", "growth", "drift", "stall", "median")
 KINDS = (*ON_A_METRIC, "silence_s", "text", "function")
+CAN_FINISH = ("above", "below", "stall", "text", "function")  # The others cannot show that a run has converged.
 MAX_PEERS = 100  # The finished runs that a median rule compares with.
 PRUNE = "prune"  # The name of the verdicts that stop a run because it cannot beat the champion.
 BUILT_IN_VERDICTS = ("nonfinite", "judge", "manual")
@@ -45,6 +46,21 @@ class Rule(Model):
             raise ValueError(
                 f"below = {self.below}, above = {self.above} would abort every run; expected below < above"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _action_fits(self) -> Self:
+        if self.action == "finish" and self.kind not in CAN_FINISH:
+            raise ValueError(
+                f'action = "finish" would score a run that {self.kind} stops, and that does not show it to have '
+                f"converged; expected one of {', '.join(CAN_FINISH)}"
+            )
+        if self.action == "finish" and self.above is not None and self.below is not None:
+            raise ValueError(
+                'action = "finish" takes one bound; put the one that a bad run breaks in a rule of its own'
+            )
+        if self.action == "prune" and self.silence_s:
+            raise ValueError('action = "prune" is for sound runs, and a silent one may hang; expected "abort"')
         return self
 
     @property
@@ -108,7 +124,12 @@ class Abort(Model):
     @property
     def alarms(self) -> set[str]:
         """The rules on an error message or a silence, which is also how a missing licence or a bad file looks."""
-        return {name for name, rule in self.rules.items() if rule.text or rule.silence_s}
+        return {name for name, rule in self.rules.items() if (rule.text or rule.silence_s) and rule.effect == "abort"}
+
+    @property
+    def finishing(self) -> dict[str, Rule]:
+        """The rules that stop a run because it has converged, in order of name."""
+        return {name: rule for name, rule in sorted(self.rules.items()) if rule.action == "finish"}
 
     @property
     def watched(self) -> set[str]:

@@ -58,6 +58,8 @@ class Llm(Model):
             raise ValueError(f"gpus = {self.gpus}: expected a multiple of tensor_parallel = {self.tensor_parallel}")
         if self.grey_zone and (self.grey_zone.kind not in ON_A_METRIC or self.grey_zone.median):
             raise ValueError("grey_zone: expected a rule with above, below, growth, drift or stall")
+        if self.grey_zone and self.grey_zone.action:
+            raise ValueError("grey_zone: it only sends runs to the judge, so it takes no action")
         return self
 
     @property
@@ -83,6 +85,8 @@ class Llm(Model):
             return abort.with_rules({"grey_zone": self.grey_zone})
         rules = {}
         for name, rule in abort.all_rules.items():
+            if rule.effect == "finish":
+                continue
             if rule.above and 0 < rule.above < math.inf:
                 rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, above=rule.above / GREY_BOUND_DIVISOR)
             elif rule.kind in ON_A_METRIC:
