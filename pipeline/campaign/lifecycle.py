@@ -107,7 +107,7 @@ class Attempt:
             spec = self.owner.campaign.spec
             self._watch = Watch(spec.abort, self.lessons, numbered=spec.experiment.numbers_steps)
         if self.owner.judge and self.purpose is Purpose.EXPERIMENT:
-            self._show_judge = self.owner.judge.observer(self.candidate.id)
+            self._show_judge = self.owner.judge.observer(self.candidate.id, self.lessons)
 
     def read(self, reports: list[Report]) -> None:
         """Add reports to the trace and apply the rules. The trace ends with the report that breaks one."""

@@ -93,6 +93,10 @@ def _try_campaign(spec: CampaignSpec, base: Path, log: Path) -> bool:
             missing.add("score")
     if untried := [name for name, rule in spec.abort.rules.items() if rule.silence_s or rule.median]:
         say(f"Not tried, as they need a clock or other runs: {', '.join(untried)}")
+    if spec.abort.auto_metric:
+        say(
+            'With threshold = "auto", it was judged as in a first round. Later rounds are stricter, by what they learn.'
+        )
     if missing:
         say(f"No pattern found: {', '.join(sorted(missing))}")
     problems = [] if observer.verdict else _problems(spec, observer, missing)

@@ -14,7 +14,7 @@ from pipeline.llm.client import Client, Messages
 from pipeline.llm.questions import Question, RecordedClient
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Report
-from pipeline.rules import Watch
+from pipeline.rules import Lessons, Watch
 
 MAX_QUESTIONS = 4  # About one run.
 SHOWN_REPORTS = 12
@@ -80,9 +80,10 @@ class Judge:
         self._queues = queues
         self._abort = abort
 
-    def observer(self, experiment: str) -> Callable[[float, dict[str, float]], None]:
+    def observer(self, experiment: str, lessons: Lessons | None = None) -> Callable[[float, dict[str, float]], None]:
         """A function to give each of a run's reports. It returns at once."""
-        case = _Case(experiment, Watch(self._spec.llm.grey_rules(self._spec.abort)))
+        limit = lessons.threshold.limit if lessons else None
+        case = _Case(experiment, Watch(self._spec.llm.grey_rules(self._spec.abort, limit.threshold if limit else None)))
         return functools.partial(self._observe, case)
 
     def _observe(self, case: _Case, step: float, metrics: dict[str, float]) -> None:

@@ -18,12 +18,22 @@ def end_of(window: int) -> float:
     return float(2 ** (window / WINDOWS_PER_DOUBLING))
 
 
+class Extent(Record):
+    """The range of a metric's values after any warm-up, and the first and last of them."""
+
+    first: float
+    lowest: float
+    highest: float
+    last: float
+
+
 class Curve(Record):
     """A run's *progress* is how far its step has advanced since the metric's first value, over all stages."""
 
     first: int = 0  # The window of the first mean.
     means: list[float] = []  # Of the windows that the run has left behind. An empty one repeats the one before.
     length: float = 0  # The progress at the last value.
+    extent: Extent | None = None  # Only of the metric whose threshold is learnt.
 
     @property
     def last(self) -> int:
@@ -32,9 +42,9 @@ class Curve(Record):
 
 
 class CurveBuilder:
-    """Takes a metric's finite values, in order."""
+    """Takes a metric's finite values, in order. Given `extent_after`, it also finds their extent after that step."""
 
-    def __init__(self) -> None:
+    def __init__(self, extent_after: float = math.inf) -> None:
         self.first = 0
         self.means: list[float] = []
         self.progress = 0.0
@@ -42,11 +52,16 @@ class CurveBuilder:
         self._origin = math.nan  # The step at which the progress would be 0.
         self._window: int | None = None
         self._mean, self._count = 0.0, 0
+        self._extent_after = extent_after
+        self._extent: tuple[float, float, float, float] | None = None
 
     def add(self, step: float, value: float) -> bool:
         """Returns whether the value lies in a new window, and so has closed the one before."""
         if not math.isfinite(step):
             return False
+        if step > self._extent_after:
+            first, lowest, highest, _ = self._extent or (value,) * 4
+            self._extent = first, min(lowest, value), max(highest, value), value
         if self._place.move_to(step) or math.isnan(self._origin):
             self._origin = step - self.progress
         self.progress = max(self.progress, step - self._origin)
@@ -64,4 +79,5 @@ class CurveBuilder:
         return closes
 
     def build(self) -> Curve:
-        return Curve(first=self.first, means=list(self.means), length=self.progress)
+        extent = Extent(**dict(zip(Extent.model_fields, self._extent, strict=True))) if self._extent else None
+        return Curve(first=self.first, means=list(self.means), length=self.progress, extent=extent)

@@ -1,21 +1,27 @@
 """One rule on one metric, followed through a run's warm-up, steps and stages."""
 
+import functools
+from collections.abc import Callable
+
 from pipeline.records.experiment import Idle
 from pipeline.records.steps import Place
 from pipeline.rules.checks import CHECKS, Check
 from pipeline.rules.medians import Baseline
 from pipeline.rules.patience import Patience
-from pipeline.study.abort import Rule
+from pipeline.rules.threshold import AutoThreshold, Runaway
+from pipeline.study.abort import AutoRule, Rule
 
 # The values of a step that are followed separately. Any further ones share the last check.
 MAX_SEPARATE_VALUES = 8
 
 
 class MetricRule:
-    def __init__(self, rule: Rule, baseline: Baseline) -> None:
+    def __init__(self, rule: Rule, baseline: Baseline, auto: AutoThreshold | None = None) -> None:
         self._rule = rule
-        self._baseline = baseline
         self._kind = CHECKS[rule.kind]
+        self._new_check: Callable[[], Check] = functools.partial(self._kind, rule, baseline)
+        if isinstance(rule, AutoRule):
+            self._kind, self._new_check = Runaway, functools.partial(Runaway, rule, auto or AutoThreshold())
         self._patience = rule.patience or self._kind.patience
         self._last_check = MAX_SEPARATE_VALUES - 1 if self._kind.separates_values else 0
         self._place = Place()
@@ -48,7 +54,7 @@ class MetricRule:
             self._count(step)
         index = min(place.index, self._last_check)
         while index >= len(self._checks):
-            self._checks.append((self._kind(self._rule, self._baseline), Patience(self._patience)))
+            self._checks.append((self._new_check(), Patience(self._patience)))
         check, patience = self._checks[index]
         evidence = check.evidence(place, value)
         if evidence is None or not patience.runs_out(place.count, bool(evidence)):

@@ -51,7 +51,7 @@ class Watch:
             lambda: (Place(), Patience(abort.nonfinite_patience))
         )
         self._on_metrics = {
-            name: (rule.metric, MetricRule(rule, lessons.baselines.get(name, {})))
+            name: (rule.metric, MetricRule(rule, lessons.baselines.get(name, {}), lessons.threshold))
             for name, rule in rules.items()
             if rule.metric and rule.kind in CHECKS and name not in finishing
         }
@@ -60,6 +60,8 @@ class Watch:
         self.silences = {name: rule for name, rule in rules.items() if rule.silence_s}
         self._fatal_lines: Counter[str] = Counter()
         self._curves = {metric: CurveBuilder() for metric in sorted(abort.outlined)}
+        if abort.auto_metric:
+            self._curves[abort.auto_metric] = CurveBuilder(extent_after=abort.warmup)
         self._cutoffs = lessons.cutoffs
         self._relented = False
 

@@ -1,9 +1,9 @@
 """A study's `[abort]` table."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from pipeline.study.base import Count, Model, NotNegative, Number, Positive, Reference, Regex
 
@@ -13,6 +13,17 @@ CAN_FINISH = ("above", "below", "stall", "text", "function")  # The others canno
 MAX_PEERS = 100  # The finished runs that a median rule compares with.
 PRUNE = "prune"  # The name of the verdicts that stop a run because it cannot beat the champion.
 BUILT_IN_VERDICTS = ("nonfinite", "judge", "manual")
+AUTO: Final = "auto"  # The threshold that a campaign learns from its own runs.
+
+
+def _number_or_auto(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:  # It has one complaint for each side of the union.
+        raise ValueError(f'expected a number, inf or "{AUTO}"') from None
+
+
+Threshold = Annotated[Number | Literal["auto"], WrapValidator(_number_or_auto)]
 
 
 class Rule(Model):
@@ -82,11 +93,29 @@ class Rule(Model):
         return self.kind in ("above", "below") and self.above in (None, math.inf) and self.below in (None, -math.inf)
 
 
+class AutoRule(Rule):
+    """The short form with `threshold = "auto"`: an upper bound that each round's lessons give."""
+
+    threshold: Literal["auto"]
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        return self
+
+    @property
+    def kind(self) -> str:
+        return "above"
+
+    @property
+    def is_off(self) -> bool:
+        return False
+
+
 class Abort(Model):
     """When a running experiment is stopped. `metric`, `threshold`, `warmup` and `patience` are a rule's short form."""
 
     metric: str | None = None
-    threshold: Number = math.inf
+    threshold: Threshold = math.inf
     warmup: Number = -math.inf
     patience: Count = 1
     prune: Annotated[str, Field(min_length=1)] | None = None
@@ -114,12 +143,20 @@ class Abort(Model):
         rules = dict(sorted(self.rules.items()))
         if self.metric is None:
             return rules
-        short = Rule(metric=self.metric, above=self.threshold, warmup=self.warmup, patience=self.patience)
+        common: dict[str, Any] = {"metric": self.metric, "warmup": self.warmup, "patience": self.patience}
+        short = AutoRule(threshold=AUTO, **common) if self.threshold == AUTO else Rule(above=self.threshold, **common)
         return {"threshold": short, **rules}
+
+    @property
+    def auto_metric(self) -> str | None:
+        """The metric whose threshold is learnt, if one is."""
+        return self.metric if self.threshold == AUTO else None
 
     def with_rules(self, rules: dict[str, Rule]) -> "Abort":
         """Only these rules, with the same leniency towards values that are not finite."""
-        return Abort(rules=rules, allow_nonfinite=self.allow_nonfinite, nonfinite_patience=self.nonfinite_patience)
+        running_score = ["score"] if self.finishing and "score" not in self.watched else []
+        allowed = [*self.allow_nonfinite, *running_score]
+        return Abort(rules=rules, allow_nonfinite=allowed, nonfinite_patience=self.nonfinite_patience)
 
     @property
     def alarms(self) -> set[str]:
@@ -141,4 +178,4 @@ class Abort(Model):
     def outlined(self) -> set[str]:
         """The metrics whose curves each run records, for the rules and the planner to learn from."""
         metrics = [self.prune, *(rule.metric for rule in self.rules.values() if rule.effect != "abort")]
-        return {metric for metric in metrics if metric}
+        return {metric for metric in [*metrics, self.auto_metric] if metric}

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from pipeline.study.abort import ON_A_METRIC, Abort, Rule
+from pipeline.study.abort import ON_A_METRIC, Abort, AutoRule, Rule
 from pipeline.study.base import Count, Model, Positive
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-7B-Instruct"
@@ -79,15 +79,20 @@ class Llm(Model):
         """What campaigns must agree on to share one Dragon Inference service."""
         return (self.model, self.tensor_parallel, self.service_gpus, self.max_model_len, self.dtype)
 
-    def grey_rules(self, abort: Abort) -> Abort:
-        """The rules that send a run to the judge: `grey_zone`, or else milder forms of the hard ones."""
+    def grey_rules(self, abort: Abort, learnt: float | None = None) -> Abort:
+        """The rules that send a run to the judge: `grey_zone`, or else milder forms of the hard ones.
+
+        A run above a `learnt` threshold is not aborted at once, so that threshold needs no milder form.
+        """
         if self.grey_zone:
             return abort.with_rules({"grey_zone": self.grey_zone})
         rules = {}
         for name, rule in abort.all_rules.items():
             if rule.effect == "finish":
                 continue
-            if rule.above and 0 < rule.above < math.inf:
+            if isinstance(rule, AutoRule) and learnt is not None:
+                rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, above=learnt)
+            elif rule.above and 0 < rule.above < math.inf:
                 rules[name] = Rule(metric=rule.metric, warmup=rule.warmup, above=rule.above / GREY_BOUND_DIVISOR)
             elif rule.kind in ON_A_METRIC:
                 drift = rule.drift / GREY_DRIFT_DIVISOR if rule.drift else GREY_DEFAULT_DRIFT
