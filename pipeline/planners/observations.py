@@ -11,6 +11,7 @@ from pipeline.planners.space import Space
 from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
 from pipeline.records.history import History
 from pipeline.rules.guesses import guesses
+from pipeline.rules.threshold import steps_to_loss
 from pipeline.study.model import CampaignSpec
 
 MAX_GUESSES = 500  # The latest so many pruned runs get a guess. Older ones only show where the solver is stable.
@@ -88,6 +89,8 @@ class Observations:
         merit = self._sign * (run.score or 0.0)
         distance = self.outcomes["distance"][row]
         is_done, is_pruned = run.status is Status.DONE, run.cause is StopCause.PRUNED
+        if lost_after := steps_to_loss(self._spec, run):
+            is_done, steps = False, lost_after
         self.outcomes[row] = True, is_done, is_pruned, merit, merit, merit, steps, self._growth(run), distance
         self._runs[row] = run
 

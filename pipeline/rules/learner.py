@@ -7,6 +7,7 @@ from pipeline.records.experiment import Experiment
 from pipeline.rules.lessons import Lessons
 from pipeline.rules.medians import Peers
 from pipeline.rules.pruning import Cutoffs
+from pipeline.rules.threshold import learn_threshold
 from pipeline.study.model import CampaignSpec
 
 # So that learning does not slow as a campaign grows, it looks only at the latest runs and at the best ones.
@@ -32,7 +33,7 @@ class Learner:
     def lessons(self, number: int) -> Lessons:
         """For the runs of round `number`."""
         runs = self._examples(number)
-        return Lessons(baselines=self.peers.baselines(number), cutoffs=_cutoffs(self._spec, runs))
+        return Lessons(self.peers.baselines(number), _cutoffs(self._spec, runs), learn_threshold(self._spec, runs))
 
     def _examples(self, number: int) -> list[Experiment]:
         """The runs to learn from, in order of id. The other runs of earlier rounds are forgotten."""

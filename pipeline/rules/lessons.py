@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from pipeline.rules.medians import Baselines
 from pipeline.rules.pruning import Cutoffs
+from pipeline.rules.threshold import AutoThreshold
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,4 @@ class Lessons:
 
     baselines: Baselines = field(default_factory=dict)
     cutoffs: Cutoffs | None = None
+    threshold: AutoThreshold = field(default_factory=AutoThreshold)
