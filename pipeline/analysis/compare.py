@@ -1,7 +1,6 @@
 """Comparing a sweep's settings: which campaigns may be held against each other, and what follows from that."""
 
 import logging
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -11,6 +10,7 @@ from pipeline.analysis.answer import MAX_NAMED, in_words, listed
 from pipeline.analysis.decision import Decision, Kind, Trial, decide
 from pipeline.analysis.intervals import estimate
 from pipeline.analysis.recording import Recording
+from pipeline.analysis.relearning import stop_by_lessons_of
 from pipeline.analysis.sample import Sample, are_many
 from pipeline.analysis.verdicts import RuleReplay
 from pipeline.errors import PipelineError
@@ -225,8 +225,9 @@ def _effect(campaign: Campaign, run: Experiment, recording: Recording) -> str:
         # The rule's file has changed or gone, or fails on this trace. The answer's warning says that it is unknown.
         logger.debug("cannot apply the rules of %s to %s: %s", campaign.id, run.id, error)
         return "unknown"
-    if stop is not None and stop < math.inf:
-        return "killed"
+    stop = stop_by_lessons_of(campaign, run, recording, stop)
+    if stop and stop.is_fatal:
+        return "unknown" if stop.is_estimate else "killed"
     return "unknown" if stop is None or spec.llm.judge == "act" else "kept"
 
 

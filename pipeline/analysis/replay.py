@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pipeline.analysis.recording import Recording
-from pipeline.analysis.verdicts import RuleReplay, Stop
+from pipeline.analysis.relearning import Relearning
+from pipeline.analysis.stop import Stop
+from pipeline.analysis.verdicts import RuleReplay
 from pipeline.errors import InputError
 from pipeline.memory import explaining_memory_errors
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Experiment, Status
-from pipeline.study.abort import Abort
+from pipeline.records.experiment import Experiment, Status, StopCause
+from pipeline.study.abort import AUTO, Abort, Threshold
 from pipeline.study.base import unknown, validate
 from pipeline.study.load import assign, parse_override
 
@@ -24,16 +26,20 @@ COLUMNS = (
     "champions_kept",
     "champions_lost",
     "champions_unknown",
+    "pruned",
+    "finished",
+    "estimated",
 )
+_COLUMN_OF_CAUSE = {StopCause.PRUNED: "pruned", StopCause.CONVERGED: "finished"}  # Any other counts as aborted.
 
 
 @explaining_memory_errors()
 def replay(
-    campaigns: Iterable[Campaign], thresholds: Sequence[float] = (), overrides: Sequence[str] = ()
+    campaigns: Iterable[Campaign], thresholds: Sequence[Threshold] = (), overrides: Sequence[str] = ()
 ) -> list[dict[str, Any]]:
     """One row of COLUMNS for each threshold, or a single row for the overridden rules if there are no thresholds."""
-    levels = sorted(set(thresholds))
-    labels: Sequence[float | None] = levels if levels else (None,)
+    levels = sorted(set(thresholds), key=lambda level: (1, 0) if level == AUTO else (0, level))
+    labels: Sequence[Threshold | None] = levels if levels else (None,)
     totals: list[dict[str, float]] = [dict.fromkeys(COLUMNS, 0) for _ in labels]
     for campaign in campaigns:
         _add(campaign, _changed(campaign.spec.abort, overrides), levels, totals)
@@ -62,7 +68,7 @@ def _changed(abort: Abort, overrides: Sequence[str]) -> Abort:
     return changed
 
 
-def _add(campaign: Campaign, abort: Abort, levels: list[float], totals: list[dict[str, float]]) -> None:
+def _add(campaign: Campaign, abort: Abort, levels: list[Threshold], totals: list[dict[str, float]]) -> None:
     if levels and not abort.metric:
         raise InputError(f"{campaign.id} has no abort.metric for the thresholds; give --set abort.metric=NAME")
     recording = Recording(campaign)
@@ -74,28 +80,35 @@ def _add(campaign: Campaign, abort: Abort, levels: list[float], totals: list[dic
         )
     champion = history.champion.id if history.champion else None
     rule_replay = RuleReplay(recording, abort, campaign.frozen.base, levels)
+    variants = [abort.model_copy(update={"threshold": level}) for level in levels] or [abort]
+    relearnings = [Relearning(recording, variant) for variant in variants]
+    best_before = [None, *history.bests_so_far]  # By round.
     for run in history.experiments:
-        for total, stop in zip(totals, rule_replay.stops(run), strict=True):
+        for total, relearning, otherwise in zip(totals, relearnings, rule_replay.stops(run), strict=True):
+            stop = relearning.stop(run, otherwise)
             _count(total, run, stop, run.id == champion)
+            if stop and stop.is_fatal:
+                total["good_runs_lost"] += _is_loss(run, stop, best_before[run.round], campaign.spec.experiment.sign)
 
 
-def _count(total: dict[str, float], run: Experiment, stop: Stop, is_champion: bool) -> None:
+def _is_loss(run: Experiment, stop: Stop, best: float | None, sign: int) -> bool:
+    """An abort says that a run would not finish. Pruning only says that it would not beat the `best` so far."""
+    end = run.audit or run
+    if end.status is not Status.DONE:
+        return False
+    return stop.cause is not StopCause.PRUNED or best is None or sign * ((end.score or 0) - best) > 0
+
+
+def _count(total: dict[str, float], run: Experiment, stop: Stop | None, is_champion: bool) -> None:
     total["runs"] += 1
     if stop is None:
         total["unknown"] += 1
-    elif stop < math.inf:
-        total["aborted"] += 1
-        total["steps_saved"] += run.steps - stop
-        final_status = run.audit.status if run.audit else run.status
-        if final_status is Status.DONE:
-            total["good_runs_lost"] += 1
+        total["champions_unknown"] += is_champion
+        return
+    total["estimated"] += stop.is_estimate
+    total["champions_lost" if stop.is_fatal else "champions_kept"] += is_champion
+    if stop.cause:
+        total[_COLUMN_OF_CAUSE.get(stop.cause, "aborted")] += 1
+        total["steps_saved"] += run.steps - stop.steps
     elif run.audit:
         total["steps_saved"] += run.steps - run.audit.steps
-    if not is_champion:
-        return
-    if stop is None:
-        total["champions_unknown"] += 1
-    elif stop == math.inf:
-        total["champions_kept"] += 1
-    else:
-        total["champions_lost"] += 1

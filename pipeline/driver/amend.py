@@ -1,7 +1,6 @@
 """Working out what a changed study means for the runs that a campaign already has."""
 
 import logging
-import math
 import re
 from datetime import UTC, datetime
 from typing import Any
@@ -106,9 +105,10 @@ def _by_rules(run: Experiment, replay: RuleReplay, newly_watched: set[str]) -> B
     except PipelineError as error:
         logger.debug("cannot apply the amended rules to %s: %s", run.id, error)
         return Bar.UNCHECKED
-    if stop is not None and stop < math.inf:
+    if stop and stop.is_fatal:
         return Bar.RULE
-    return Bar.UNCHECKED if stop is None or newly_watched - run.metrics.keys() else None
+    # A run that would now finish sooner would have another score.
+    return Bar.UNCHECKED if stop is None or stop.steps < run.steps or newly_watched - run.metrics.keys() else None
 
 
 def _add_starts(amendment: Amendment, spec: CampaignSpec, history: History) -> None:

@@ -1,0 +1,39 @@
+"""What a campaign's rules have learnt, worked out again from its journal."""
+
+from typing import Any
+
+from pipeline.records.campaign import Campaign
+from pipeline.records.experiment import Experiment
+from pipeline.records.history import History
+from pipeline.rules import Lessons
+from pipeline.rules.learner import Learner, examples
+from pipeline.rules.threshold import learn_threshold
+
+
+def lessons_of(campaign: Campaign, history: History, number: int) -> Lessons:
+    """What round `number` was taught, but for the baselines of median rules. The history may be lean."""
+    return Learner(campaign.spec, _examples(campaign, history, number)).lessons(number)
+
+
+def learnt_threshold(campaign: Campaign, history: History) -> dict[str, Any] | None:
+    """What `threshold = "auto"` has learnt from all runs so far, as `summary.json` has it. None for any other."""
+    metric = campaign.spec.abort.auto_metric
+    if metric is None:
+        return None
+    limit = learn_threshold(campaign.spec, _examples(campaign, history, len(history.rounds))).limit
+    aborted = sum(bool(run.verdict and run.verdict.rule == "threshold") for run in history.experiments)
+    found = {"metric": metric, "value": None, "peak": None, "peak_run": None, "grace": None, "aborted": aborted}
+    if limit is None:
+        return found | {"text": f"no threshold for {metric} has been learnt, so only a blow-up aborts a run"}
+    text = f"learnt a threshold of {limit.threshold:.3g} for {metric}: {limit.grounds}"
+    numbers = {"value": limit.threshold, "peak": limit.peak, "peak_run": limit.peak_run, "grace": limit.grace}
+    return found | numbers | {"text": text}
+
+
+def _examples(campaign: Campaign, history: History, number: int) -> list[Experiment]:
+    """A lean history has no curves, so the journal is read again for the few runs that are learnt from."""
+    earlier = [run for run in history.comparable if run.round < number]
+    wanted = {run.id: run.status for run in examples(earlier, campaign.spec.experiment.sign)}
+    ended = (entry.ended for entry in campaign.journal() if entry.ended)
+    whole = {run.id: run for run in ended if wanted.get(run.id) is run.status}
+    return [whole[name] for name in wanted if name in whole]
