@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydantic import AliasChoices, Field
 
@@ -65,6 +66,7 @@ class Result(Record):
     limits: dict[str, float | None]
     amendments: list[Change] = []
     llm: dict[str, dict[str, int]] | None = None  # By role, how the model's answers fared. Added when gathering.
+    threshold: dict[str, Any] | None = None  # What `threshold = "auto"` has learnt. Added when gathering.
     output: dict[str, ArraySummary] | None = None  # The champion's arrays, by name. Added when gathering.
     damage: list[str] = []  # What is wrong with the campaign's records, and what that has cost. Added when reading.
 
