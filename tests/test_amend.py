@@ -393,3 +393,14 @@ def test_a_mended_comment_costs_one_run(tmp_path):
     after = summary(tmp_path / "out")["main"]
     assert after["champion"] == {**before["champion"], "id": "it1-e4"}
     assert after["counts"]["done"] == before["counts"]["done"] + 1
+
+
+def test_learnt_rules_bar_no_finished_run(sweep):
+    before = sweep.run("campaign.rounds=2").history()
+    learnt = ["abort.threshold=auto", f"abort.prune={before.spec.abort.metric}"]
+    campaign = sweep.run("campaign.rounds=4", *learnt)
+    history = campaign.history()
+    assert (history.barred, history.amendments[0].repeats, len(history.rounds)) == ({}, [], 4)
+    assert gather(Folder(sweep.out)).results[campaign.id].threshold["metric"] == before.spec.abort.metric
+    assert replay([campaign])[0]["champions_unknown"] == 0
+    assert sweep.run("campaign.rounds=5").history().conclusion()[0] == "done"
