@@ -20,7 +20,7 @@ from pipeline.records.experiment import Idle, Status, Verdict
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.rules import Lessons, Watch
-from pipeline.rules.pruning import Cutoffs
+from pipeline.rules.deadline import Deadline
 from pipeline.study.abort import Abort
 from pipeline.study.base import validate
 from tests.support import SOLVERS, candidates, ended, require, rows, run, spec, summary
@@ -130,7 +130,7 @@ def test_a_resumed_run_finishes_as_a_whole_one_unless_its_checkpoint_only_looks_
 
 @pytest.mark.parametrize("audit", [0, 1])
 def test_a_silent_run_is_pruned_when_it_is_older_than_the_champion_was(settle, audit):
-    lessons, began = Lessons(cutoffs=Cutoffs("res", "it0-e0", most_seconds=0.3)), time.monotonic()
+    lessons, began = Lessons(deadline=Deadline("it0-e0", seconds=0.3)), time.monotonic()
     params = {"steps": 1, "pause": 1 if audit else 30}
     ran = settle(abort={"prune": "res", "audit": audit}, params=params, lessons=lessons)
     assert facts(ran) == ("aborted", None, "pruned", 1) and time.monotonic() - began < 20
@@ -176,7 +176,7 @@ def test_one_number_can_be_both_the_step_and_the_score():
 
 
 def test_a_run_is_not_pruned_in_the_step_in_which_it_converges():
-    lessons = Lessons(cutoffs=Cutoffs("res", "it0-e0", most_progress=0.5, most_seconds=1))
+    lessons = Lessons(deadline=Deadline("it0-e0", step=1.5, seconds=1))
     watch = Watch(Abort(prune="res", rules={"small": FINISH}), lessons)
     assert not (watch.judge(1, {"res": 1}) or watch.judge(2, {"res": 0}) or watch.judge_age(2))
     assert watch.end_step().cause == "converged"

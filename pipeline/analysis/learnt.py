@@ -32,7 +32,7 @@ def learnt_threshold(campaign: Campaign, history: History) -> dict[str, Any] | N
 
 def _examples(campaign: Campaign, history: History, number: int) -> list[Experiment]:
     """A lean history has no curves, so the journal is read again for the few runs that are learnt from."""
-    earlier = [run for run in history.comparable if run.round < number]
+    earlier = [run for run in history.comparable if run.round < number and run.id not in history.barred]
     wanted = {run.id: run.status for run in examples(earlier, campaign.spec.experiment.sign)}
     ended = (entry.ended for entry in campaign.journal() if entry.ended)
     whole = {run.id: run for run in ended if wanted.get(run.id) is run.status}

@@ -39,7 +39,7 @@ def stop_by_lessons_of(
     if trace is None:
         return earliest([otherwise, None])
     lessons = lessons_of(campaign, campaign.lean_history(), run.round)
-    watch = Watch(new, lessons if new.prune else replace(lessons, cutoffs=None))
+    watch = Watch(new, lessons if new.prune else replace(lessons, cutoffs=None, deadline=None))
     return earliest([otherwise, _follow(watch, run, trace, otherwise)])
 
 

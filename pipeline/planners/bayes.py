@@ -1,7 +1,9 @@
 """The `bayes` planner: one model of the score, and one of how far past the edge of stability a point lies.
 
 A lost run is never given a bad score, which would drag down the good region beside it. It informs the second model
-alone. `surrogate` fits the models, and `acquisition` chooses points by them. The constants here and there were tuned
+alone. A pruned run informs the first, with the score that its curve suggests and the doubt in that.
+
+`surrogate` fits the models, and `acquisition` chooses points by them. The constants here and there were tuned
 on the problems in `benchmarks/problems.py` that are not held out.
 """
 
@@ -57,10 +59,10 @@ class Bayes:
     def _positions(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
         """Positions in order of preference: the models' choices, a space-filling design, and random ones."""
         seen, space = self._seen, self._seen.space
-        ended = seen.outcomes["ended"]
-        if ended.sum() >= MIN_RUNS_TO_MODEL:
-            fitted = surrogate.fit(space, seen.positions[ended], seen.outcomes[ended], rng)
-            yield from acquisition.ranked_positions(fitted, space, seen.positions[~ended], rng)
+        telling = seen.telling
+        if telling.sum() >= MIN_RUNS_TO_MODEL:
+            fitted = surrogate.fit(space, seen.positions[telling], seen.outcomes[telling], rng)
+            yield from acquisition.ranked_positions(fitted, space, seen.positions[~seen.outcomes["ended"]], rng)
         yield from _maximin_design(space, seen.positions[-LATEST_POINTS_AVOIDED:], count, rng)
         for _ in range(MAX_RANDOM_DRAWS):
             yield rng.random(space.axes)

@@ -22,7 +22,7 @@ NOISE_VARIANCE = 1e-3  # The median variance of the noise: most solvers repeat t
 NOISE_VARIANCE_SPREAD = 2.0  # Wide, for those that do not.
 SPREADS_BELOW = 4  # A fit stays within this many spreads below each median...
 SPREADS_ABOVE = 3.5  # ...and this many above.
-ROTATION_COST = 1.0
+ROTATION_COST = 3.0  # Turned axes are taken only if they lower the cost by more than this.
 FIT_ITERATIONS = 15  # The most that the optimiser takes.
 FIT_TOLERANCE = 1e-4  # It stops when the cost falls by less than this share.
 
@@ -52,7 +52,8 @@ class GaussianProcess:
 
     Where `censored` is true, the value is only known to be below zero, or above it where `above` is true too.
     Expectation propagation stands a value and a noise in for each such observation. The others may have `variances`
-    of their own, beside the noise that all share.
+    of their own, beside the noise that all share. The length scales lie along the columns of `rotation` instead of
+    the axes, if that fits clearly better.
     """
 
     def __init__(
@@ -69,19 +70,20 @@ class GaussianProcess:
         self._points, self._prior = points, prior
         self._values, self._site_noise = values - prior.mean, np.zeros(len(values)) + variances
         axes = points.shape[1]
-        self._rotate(np.eye(axes))
+        self._rotation = np.eye(axes)
         # The hyperparameters are in this order: the length scales, the signal's variance, and the noise's.
         self._log_medians = np.log([LENGTH_SCALE * axes**0.5] * axes + [prior.variance, NOISE_VARIANCE])
         self._log_spreads = np.array([LENGTH_SCALE_SPREAD] * axes + [SIGNAL_VARIANCE_SPREAD, NOISE_VARIANCE_SPREAD])
         self._set_hyperparameters(self._log_medians)
         self._propagate_expectations(censored)
-        fits = []
-        for each in [self._rotation] if rotation is None else [self._rotation, rotation]:
-            self._rotate(each)
-            cost, logs = self._fit_hyperparameters()
-            fits.append((cost + ROTATION_COST * len(fits), logs, each))
-        _, logs, best = min(fits, key=lambda fit: fit[0])
-        self._rotate(best)
+        cost, logs = self._fit_hyperparameters()
+        if rotation is not None:
+            self._rotation = rotation
+            turned_cost, turned_logs = self._fit_hyperparameters()
+            if turned_cost + ROTATION_COST < cost:
+                logs = turned_logs
+            else:
+                self._rotation = np.eye(axes)
         self._set_hyperparameters(logs)
         self._propagate_expectations(censored)
         self._cholesky = linalg.cholesky(self._with_noise(self.kernel(points, points)), lower=True)
@@ -115,11 +117,10 @@ class GaussianProcess:
         self._log_length_scales = logs[:-2]
         self._log_signal_variance, self._log_noise_variance = logs[-2:]
 
-    def _rotate(self, rotation: Array) -> None:
-        self._rotation, rotated = rotation, self._points @ rotation
-        self._squared_differences = (rotated[:, None] - rotated).reshape(-1, len(rotation)) ** 2
-
     def _fit_hyperparameters(self) -> tuple[float, Array]:
+        """The least cost with the present rotation, and the logarithms that have it."""
+        turned = self._points @ self._rotation
+        self._squared_differences = (turned[:, None] - turned).reshape(-1, turned.shape[1]) ** 2
         lowest = self._log_medians - SPREADS_BELOW * self._log_spreads
         highest = self._log_medians + SPREADS_ABOVE * self._log_spreads
         fitted = optimize.minimize(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.planners.gaussian_process import Array
+from pipeline.planners.gaussian_process import Array, Mask
 from pipeline.planners.space import Space
 from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
 from pipeline.records.history import History
@@ -14,9 +14,9 @@ from pipeline.rules.guesses import guesses
 from pipeline.rules.threshold import steps_to_loss
 from pipeline.study.model import CampaignSpec
 
-MAX_GUESSES = 500  # The latest so many pruned runs get a guess. Older ones only show where the solver is stable.
+MAX_GUESSES = 500  # The latest so many pruned runs get a guess. The models leave out older ones.
 
-# `merit` is the score, larger being better. `growth` is the logarithm of the most that a watched metric grew in size.
+# `merit` is the score, larger being better. `growth` is the logarithm of the most that a guarded metric grew in size.
 # `steps` is NaN for an earlier result that does not give them. `distance` is that of the run from its position.
 # A pruned run's merit is a guess, between `worse` and `better`, or NaN. A finished run's three are the same.
 _OUTCOME = np.dtype(
@@ -40,7 +40,7 @@ class Observations:
         self.positions: Array = np.empty((0, self.space.axes))
         self.outcomes: Outcomes = np.zeros(0, _OUTCOME)
         self._spec = spec
-        self._sign, self._watched = spec.experiment.sign, spec.abort.watched
+        self._sign, self._guarded = spec.experiment.sign, spec.abort.guarded
         self._runs: dict[int, Experiment] = {}  # By row.
         self._waiting: dict[int, Candidate] = {}
 
@@ -61,10 +61,15 @@ class Observations:
             del self._waiting[row]
         self._guess()
 
+    @property
+    def telling(self) -> Mask:
+        """The runs that have ended, but for the pruned ones without a guess."""
+        return np.asarray(self.outcomes["ended"] & ~np.isnan(self.outcomes["merit"]))
+
     def _guess(self) -> None:
         """Each new result may change what the pruned runs' curves suggest."""
-        rows = np.flatnonzero(self.outcomes["pruned"])
-        if len(rows) == 0:
+        rows = np.flatnonzero(self.outcomes["pruned"]).tolist()
+        if not rows:
             return
         self.outcomes["merit"][rows] = math.nan
         rows = rows[-MAX_GUESSES:]
@@ -95,5 +100,5 @@ class Observations:
         self._runs[row] = run
 
     def _growth(self, run: Experiment) -> float:
-        sizes = [(abs(run.initial.get(name, 0)), abs(run.metrics.get(name, 0))) for name in self._watched]
+        sizes = [(abs(run.initial.get(name, 0)), abs(run.metrics.get(name, 0))) for name in self._guarded]
         return max((math.log(last) - math.log(first) for first, last in sizes if first > 0 and last > 0), default=0.0)

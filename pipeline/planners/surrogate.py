@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.planners.gaussian_process import Array, GaussianProcess, Mask, Prior
+from pipeline.planners.gaussian_process import Array, GaussianProcess, Prior
+from pipeline.planners.instability import instabilities
 from pipeline.planners.observations import Outcomes
 from pipeline.planners.space import Space
 
@@ -30,22 +31,9 @@ GAP_OFFSET_QUANTILE = 0.3  # This quantile of the gaps to the best is added to e
 CENSORED_SHARE = 0.35  # Of the scores, the worst: the model is told only that they are poor.
 MIN_SCORES_TO_CENSOR = 6  # With fewer, every score is needed as it is.
 
-GUESS_DOUBT = 1.0
-ROTATE = 0.3
-CENSOR_BETTER = 1
-PRUNED_STABLE = 1
-
-# The instability of a lost run, from its earliness: a whole run's steps over its own.
-WHOLE_RUN_GUESS = 4  # Until a run finishes, a whole one is taken to be this many times the longest so far.
-MIN_EARLINESS = 1.1  # A run that was lost at its very end still counts as this early.
-UNKNOWN_EARLINESS = 2  # It ranks an earlier result that does not say when it was lost among the others.
-EARLINESS_SCALE = 0.4  # Instability per square root of the earliness.
-EARLINESS_OFFSET = 0.32  # Subtracted from that, so that the latest losses lie just above zero.
-
-# The instability of a run that finished while it was diverging, from the logarithm of its metric's growth.
-DIVERGING_MARGIN = 0.5  # It is diverging if that exceeds the best run's by more than this.
-GROWTH_SCALE = 0.006  # Instability per unit of that logarithm.
-MAX_GROWTH = 14  # More counts as this much, which keeps the run nearer to the edge than any lost one.
+# A valley that runs across the axes shows in the directions along which the best runs spread.
+VALLEY_SHARE = 0.3  # Of the runs, the best.
+MIN_RUNS_PER_AXIS = 2  # For those directions to be tried at all, with one axis to spare.
 
 
 @dataclass(frozen=True)
@@ -67,15 +55,13 @@ class Surrogate:
 
 
 def fit(space: Space, positions: Array, outcomes: Outcomes, rng: np.random.Generator) -> Surrogate:
-    """The rows are those of Observations, for the runs that have ended."""
-    is_telling = ~np.isnan(outcomes["merit"])
-    positions, outcomes = positions[is_telling], outcomes[is_telling]
+    """The rows are those of Observations, for the runs that are `telling`."""
     points, scores, distances = space.features(positions), outcomes["merit"], outcomes["distance"]
     in_study, has_distance_axis = points, bool(distances.any())
     if has_distance_axis:
         in_study = np.column_stack([points, np.zeros(len(points))])
         points = np.column_stack([points, distances])
-    unstable, instability = _instability(outcomes)
+    unstable, instability = instabilities(outcomes)
     stable = ~unstable
     stable_count = int(stable.sum())
     # The stable runs by score, and then the others by instability.
@@ -84,20 +70,18 @@ def fit(space: Space, positions: Array, outcomes: Outcomes, rng: np.random.Gener
 
     score_model, incumbent = None, 0.0
     if stable_count >= MIN_SCORES:
-        bounds = np.array([outcomes["worse"], scores, outcomes["better"]])
+        ranges = np.array([outcomes["worse"], scores, outcomes["better"]])
         rows = _training_rows(best_first[:stable_count], nearest_first[stable[nearest_first]], rng)
-        score_model, incumbent = _fit_scores(points[rows], bounds[:, rows], in_study[rows])
+        score_model, incumbent = _fit_scores(points[rows], ranges[:, rows], in_study[rows])
     elif stable_count == 0 and np.ptp(instability) != 0:
         # Until a run survives, lasting longer is the score to raise.
         rows = _training_rows(best_first, nearest_first, rng)
-        score_model, incumbent = _fit_scores(points[rows], np.tile(-instability[rows], (3, 1)), in_study[rows])
+        score_model, incumbent = _fit_scores(points[rows], np.array([-instability[rows]] * 3), in_study[rows])
 
     instability_model = None
     instability_is_the_score = stable_count == 0 and score_model is not None
     if unstable.any() and not instability_is_the_score:
         rows = _training_rows(best_first, nearest_first, rng)
-        if not PRUNED_STABLE:
-            rows = rows[(unstable | outcomes["done"])[rows]]
         # Of a run that does not say when it was lost, it is only known that it was past the edge.
         untimed = unstable & np.isnan(outcomes["steps"])
         censored = stable | untimed
@@ -127,68 +111,45 @@ def _training_rows(best_first: Rows, nearest_first: Rows, rng: np.random.Generat
     return np.array(distinct[:MAX_TRAINING_RUNS])
 
 
-def _fit_scores(points: Array, scores: Array, in_study: Array) -> tuple[GaussianProcess, float]:
-    """The model, and the incumbent.
+def _fit_scores(points: Array, ranges: Array, in_study: Array) -> tuple[GaussianProcess, float]:
+    """The model, and the incumbent. The rows of `ranges` are a worse score, the likeliest one and a better one.
 
-    That is the best posterior mean at the points `in_study`, since the best score itself may be luck or out of reach.
+    The incumbent is the best posterior mean at the points `in_study`, since the best score itself may be luck or out of
+    reach.
     """
-    worse, values, better = _warped(scores)
-    censored = (better if CENSOR_BETTER else values) < 0 if len(values) >= MIN_SCORES_TO_CENSOR else np.zeros(len(values), dtype=bool)
-    rotation = None
-    if ROTATE and len(points) >= 2 * points.shape[1] + 2:
-        best = points[: max(int(len(points) * ROTATE), points.shape[1] + 1)]
-        rotation = np.linalg.eigh(np.atleast_2d(np.cov(best.T)))[1]
-    model = GaussianProcess(points, values, censored, SCORE_PRIOR, rotation=rotation, variances=(GUESS_DOUBT * (better - worse) / 2) ** 2)
+    worse, values, better = _warped(ranges)
+    censored = better < 0 if len(values) >= MIN_SCORES_TO_CENSOR else np.zeros(len(values), dtype=bool)
+    variances = ((better - worse) / 2) ** 2
+    model = GaussianProcess(
+        points, values, censored, SCORE_PRIOR, variances=variances, rotation=_valley(points, values)
+    )
     mean, _, _ = model.predict(in_study)
     return model, mean.max()
 
 
-def _warped(scores: Array) -> Array:
+def _valley(points: Array, values: Array) -> Array | None:
+    """The principal axes of the best runs, or None if there are too few runs to tell."""
+    count, axes = points.shape
+    if axes == 1 or count < MIN_RUNS_PER_AXIS * (axes + 1):
+        return None
+    best = np.argsort(-values, kind="stable")[: max(int(VALLEY_SHARE * count), axes + 1)]
+    return np.asarray(np.linalg.eigh(np.cov(points[best].T)).eigenvectors)
+
+
+def _warped(ranges: Array) -> Array:
     """Scores on a scale that a smooth model can follow, whether they span many decades or have a cliff.
 
-    It is the logarithm of the gap to the best, standardised. The scores to censor come out below zero.
+    It is the logarithm of the gap to the best, standardised. The scores to censor come out below zero. The likeliest
+    scores, which are the middle row, set the scale.
     """
-    largest = np.abs(scores).max()
-    scaled = scores / largest if largest else scores
-    gaps = np.maximum(scaled[1].max() - scaled, 0)
-    if not gaps[1].any():
-        return np.ones(scores.shape)
-    values = -np.log(gaps + np.quantile(gaps[1][gaps[1] > 0], GAP_OFFSET_QUANTILE))
+    largest = np.abs(ranges).max()
+    scaled = ranges / largest if largest else ranges
+    all_gaps = np.maximum(scaled[1].max() - scaled, 0)
+    gaps = all_gaps[1]
+    if not gaps.any():
+        return np.ones(ranges.shape)
+    values = -np.log(all_gaps + np.quantile(gaps[gaps > 0], GAP_OFFSET_QUANTILE))
     values = (values - values[1].mean()) / values[1].std()
-    if values.shape[1] >= MIN_SCORES_TO_CENSOR:
+    if len(gaps) >= MIN_SCORES_TO_CENSOR:
         values = values - np.quantile(values[1], CENSORED_SHARE)
     return np.asarray(values)
-
-
-def _instability(outcomes: Outcomes) -> tuple[Mask, Array]:
-    """Which runs were unstable, and by how much.
-
-    Growth is exponential, so the sooner a run was lost, the further out it was. A poor survivor whose metric was
-    growing was just outside: only the end of the run saved it.
-    """
-    steps, scores, done, growth = outcomes["steps"], outcomes["merit"], outcomes["done"], outcomes["growth"]
-    known, pruned = ~np.isnan(steps), outcomes["pruned"]
-    whole_runs = steps[done & known]
-    whole_run = np.median(whole_runs) if len(whole_runs) else WHOLE_RUN_GUESS * steps[known].max(initial=0)
-    lost = ~done & ~pruned
-    best = np.argmax(np.where(done, scores, -np.inf))
-    is_growing = growth > max(0, growth[best]) + DIVERGING_MARGIN
-    # A run that was pruned as it blew up is taken to have gone on at that rate.
-    cut_short = pruned & is_growing & (steps > 0)
-    with np.errstate(all="ignore"):
-        loss_step = steps * MAX_GROWTH / growth
-        growth = np.where(cut_short, growth * np.maximum(whole_run / steps, 1), growth)
-    doomed = cut_short & (growth > MAX_GROWTH)
-    lost |= doomed
-    steps = np.where(doomed, loss_step, steps)
-    # A run that reported nothing counts as lost at the earliest step at which any was.
-    fewest_steps = steps[steps > 0].min(initial=max(whole_run, 1))
-    earliness = np.maximum(whole_run / np.maximum(steps, fewest_steps), MIN_EARLINESS)
-    earliness[~known] = UNKNOWN_EARLINESS
-    if_lost = EARLINESS_SCALE * np.sqrt(earliness) - EARLINESS_OFFSET
-    if done.sum() < MIN_SCORES:
-        return lost, if_lost
-    median_score = np.sort(scores[done])[done.sum() // 2]
-    diverging = ~lost & is_growing & (pruned | (scores < median_score))
-    if_diverging = GROWTH_SCALE * np.minimum(growth, MAX_GROWTH)
-    return lost | diverging, np.where(diverging, if_diverging, if_lost)

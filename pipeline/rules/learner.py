@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable, Sequence
 
 from pipeline.records.experiment import Experiment
+from pipeline.rules.deadline import learn_deadline
 from pipeline.rules.lessons import Lessons
 from pipeline.rules.medians import Peers
 from pipeline.rules.pruning import Cutoffs
@@ -21,19 +22,26 @@ class Learner:
     def __init__(self, spec: CampaignSpec, runs: Iterable[Experiment] = (), peers: Peers | None = None) -> None:
         self.peers = peers or Peers(spec.abort)
         self._spec = spec
+        self._learns = bool(spec.abort.outlined or spec.abort.finishing)
         self._runs: dict[str, Experiment] = {}
         for run in runs:
             self.add(run)
 
     def add(self, run: Experiment) -> None:
         """Take in a run that has its final outcome."""
-        if run.curves:
+        if self._learns:
             self._runs[run.id] = run
 
     def lessons(self, number: int) -> Lessons:
         """For the runs of round `number`."""
-        runs = self._examples(number)
-        return Lessons(self.peers.baselines(number), _cutoffs(self._spec, runs), learn_threshold(self._spec, runs))
+        spec, runs = self._spec, self._examples(number)
+        has_deadline = spec.abort.prune or spec.abort.finishing
+        return Lessons(
+            baselines=self.peers.baselines(number),
+            cutoffs=_cutoffs(spec, runs),
+            threshold=learn_threshold(spec, runs),
+            deadline=learn_deadline(runs, spec.experiment.sign) if has_deadline else None,
+        )
 
     def _examples(self, number: int) -> list[Experiment]:
         """The runs to learn from, in order of id. The other runs of earlier rounds are forgotten."""
@@ -57,7 +65,4 @@ def _cutoffs(spec: CampaignSpec, runs: Sequence[Experiment]) -> Cutoffs | None:
         return None
     from pipeline.rules.forecast import Forecast  # It brings NumPy, which other campaigns' supervisors do without.
 
-    forecast = Forecast(spec.abort.prune, runs, spec.experiment.sign)
-    if not forecast.finished:
-        return None
-    return Cutoffs(spec.abort.prune, forecast.finished[0].id, forecast.is_logarithmic, forecast.rungs())
+    return Forecast(spec.abort.prune, runs, spec.experiment.sign).cutoffs()

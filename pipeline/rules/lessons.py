@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from pipeline.rules.deadline import Deadline
 from pipeline.rules.medians import Baselines
 from pipeline.rules.pruning import Cutoffs
 from pipeline.rules.threshold import AutoThreshold
@@ -14,3 +15,4 @@ class Lessons:
     baselines: Baselines = field(default_factory=dict)
     cutoffs: Cutoffs | None = None
     threshold: AutoThreshold = field(default_factory=AutoThreshold)
+    deadline: Deadline | None = None

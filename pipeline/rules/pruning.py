@@ -1,18 +1,16 @@
 """Applying what has been learnt about pruning to one run. Keepers import this, so it needs no NumPy."""
 
 import math
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline.records.curve import WINDOWS_PER_DOUBLING, Curve, CurveBuilder
 
-# A curve is read as its level now, and as where that would be after so many more doublings of the run's progress if it
-# changed in each as it did in the last.
+# A curve is read as where it would be if the change in its last doubling of progress came so many more times...
 DOUBLINGS_AHEAD = (0, 1, 4, 12)
-READINGS = len(DOUBLINGS_AHEAD) + 2  # The last reading is its mean so far.
-WINDOW_RATIO = 2 ** (1 / WINDOWS_PER_DOUBLING)
+READINGS = len(DOUBLINGS_AHEAD) + 2  # ...and, for noise, as its mean over that doubling and over the whole run so far.
+EARLIER_SHARE = 2 ** (-1 / WINDOWS_PER_DOUBLING)  # Of the progress at a window's end, what came before that window.
 
 
 def readings(curve: Curve | CurveBuilder, window: int, is_logarithmic: bool) -> list[float] | None:
@@ -23,19 +21,20 @@ def readings(curve: Curve | CurveBuilder, window: int, is_logarithmic: bool) -> 
     means = curve.means[:count]
     overall = means[0]
     for mean in means[1:]:
-        overall = overall / WINDOW_RATIO + mean * (1 - 1 / WINDOW_RATIO)
-    values = [means[-1], means[max(count - 1 - WINDOWS_PER_DOUBLING, 0)], overall, statistics.fmean(means[-WINDOWS_PER_DOUBLING - 1:])]
+        overall = EARLIER_SHARE * overall + (1 - EARLIER_SHARE) * mean
+    doubling = means[-WINDOWS_PER_DOUBLING - 1 :]
+    values = [doubling[-1], doubling[0], sum(doubling) / len(doubling), overall]
     if is_logarithmic:
         if min(values) <= 0:
             return None
         values = [math.log(value) for value in values]
-    level, before, overall, recent = values
-    found = [*(level + doublings * (level - before) for doublings in DOUBLINGS_AHEAD), overall, recent]
+    level, before, recent, overall = values
+    found = [*(level + doublings * (level - before) for doublings in DOUBLINGS_AHEAD), recent, overall]
     return found if all(map(math.isfinite, found)) else None
 
 
 class Hypothesis(NamedTuple):
-    """That a run which is ahead of another by `scale` on one reading ends better with odds of e to 1.
+    """That a run whose reading exceeds another's by `scale` ends better, with odds of e to 1.
 
     The scale is negative if lower readings are better.
     """
@@ -50,15 +49,9 @@ class Rung:
     """The test at the end of one window."""
 
     champion: Sequence[float]  # Its readings.
+    is_logarithmic: bool
     hypotheses: Sequence[Hypothesis]
     least_chance: float
-    horizon: float
-
-    def is_catching_up(self, own: Sequence[float]) -> bool:
-        direction = sum(math.copysign(each.probability, each.scale) for each in self.hypotheses)
-        lead = own[0] - self.champion[0]
-        gain = own[1] - self.champion[1] - lead
-        return self.horizon > 0 and direction * gain > 0 and direction * (lead + self.horizon * gain) > 0
 
     def chance(self, own: Sequence[float]) -> float:
         """That a run with these readings beats the champion. Whatever no hypothesis explains is a toss of a coin."""
@@ -68,32 +61,30 @@ class Rung:
             chance += probability * math.tanh(lead / 2) / 2
         return chance
 
+    @property
+    def favours_higher(self) -> float:
+        """From -1, if lower readings are certainly better, to 1, if higher ones are."""
+        return sum(math.copysign(each.probability, each.scale) for each in self.hypotheses)
+
+    @property
+    def can_prune(self) -> bool:
+        """Whether the chance of a run that is far enough behind would fall below the least."""
+        return (1 - abs(self.favours_higher)) / 2 < self.least_chance
+
 
 @dataclass(frozen=True)
 class Cutoffs:
-    """What a run must show, and by when, to have a chance against the champion of the earlier rounds."""
+    """What a run's curve must show, and by when, to leave it a chance against the champion of the earlier rounds."""
 
     metric: str
     champion: str
-    is_logarithmic: bool = False
-    rungs: dict[int, Rung] = field(default_factory=dict)  # By window.
-    most_progress: float = math.inf  # Finite if the score is the steps taken.
-    most_seconds: float = math.inf  # Finite if the score is the time taken.
+    rungs: dict[int, Rung]  # By window.
 
-    def evidence(self, curve: CurveBuilder, has_new_window: bool) -> str:
-        """Why the run cannot win, or "" if it still may."""
-        if curve.progress > self.most_progress:
-            return f"the score is the steps taken, and it has taken more than {self.champion}"
-        if not has_new_window:
-            return ""
+    def evidence(self, curve: CurveBuilder) -> str:
+        """Why the run cannot win, or "" if it still may. Ask when the curve has just closed a window."""
         window = curve.first + len(curve.means) - 1
         rung = self.rungs.get(window)
-        own = readings(curve, window, self.is_logarithmic) if rung else None
-        if rung is None or own is None or (chance := rung.chance(own)) >= rung.least_chance or rung.is_catching_up(own):
+        own = readings(curve, window, rung.is_logarithmic) if rung else None
+        if rung is None or own is None or (chance := rung.chance(own)) >= rung.least_chance:
             return ""
-        return f"{self.metric} leaves it a chance of {chance:.0%} to beat {self.champion}"
-
-    def evidence_of_age(self, seconds: float) -> str:
-        """Why a run of this age cannot win, or "" if it still may."""
-        is_slower = seconds > self.most_seconds
-        return f"the score is the time taken, and it has taken longer than {self.champion}" if is_slower else ""
+        return f"{self.metric} leaves it a chance of {max(chance, 0):.0%} to beat {self.champion}"

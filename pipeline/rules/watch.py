@@ -62,7 +62,7 @@ class Watch:
         self._curves = {metric: CurveBuilder() for metric in sorted(abort.outlined)}
         if abort.auto_metric:
             self._curves[abort.auto_metric] = CurveBuilder(extent_after=abort.warmup)
-        self._cutoffs = lessons.cutoffs
+        self._cutoffs, self._deadline = lessons.cutoffs, lessons.deadline
         self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
@@ -82,18 +82,19 @@ class Watch:
         if self._convergence:
             numbers = {metric: value for metric, value in metrics.items() if self._is_number(metric, value)}
             self._convergence.add(step, metrics, numbers)
-        verdict = None if self._relented else self._judge_metrics(step, metrics)
-        # An audited run's curves end where it was reprieved.
-        pruned = self._follow_curves(step, metrics) if self._curves and not self._relented else None
-        return verdict or pruned
+        if self._relented:  # An audited run's curves end where it was reprieved.
+            return None
+        verdict = self._judge_metrics(step, metrics)
+        pruned = self._follow_curves(step, metrics) if self._curves else None
+        return verdict or pruned or (self._pruned(self._deadline.evidence(step)) if self._deadline else None)
 
     def _follow_curves(self, step: float, metrics: dict[str, float]) -> Verdict | None:
         verdict = None
         for metric, curve in self._curves.items():
-            if math.isfinite(value := metrics.get(metric, math.nan)):
-                has_new_window = curve.add(step, value)
-                if self._cutoffs and self._cutoffs.metric == metric:
-                    verdict = self._pruned(self._cutoffs.evidence(curve, has_new_window), metric, value)
+            value = metrics.get(metric, math.nan)
+            has_new_window = math.isfinite(value) and curve.add(step, value)
+            if has_new_window and self._cutoffs and self._cutoffs.metric == metric:
+                verdict = self._pruned(self._cutoffs.evidence(curve), metric, value)
         return verdict
 
     def _pruned(self, evidence: str, metric: str | None = None, value: float | None = None) -> Verdict | None:
@@ -104,12 +105,12 @@ class Watch:
 
     def judge_age(self, seconds: float) -> Verdict | None:
         """The verdict on a run whose score is the time that it takes."""
-        return self._pruned(self._cutoffs.evidence_of_age(seconds)) if self._cutoffs and not self._relented else None
+        return self._pruned(self._deadline.evidence(seconds=seconds)) if self._deadline and not self._relented else None
 
     @property
     def most_seconds(self) -> float:
         """The age after which `judge_age` may give a verdict."""
-        return self._cutoffs.most_seconds if self._cutoffs else math.inf
+        return self._deadline.seconds if self._deadline else math.inf
 
     @property
     def _is_converging(self) -> bool:

@@ -179,3 +179,9 @@ class Abort(Model):
         """The metrics whose curves each run records, for the rules and the planner to learn from."""
         metrics = [self.prune, *(rule.metric for rule in self.rules.values() if rule.effect != "abort")]
         return {metric for metric in [*metrics, self.auto_metric] if metric}
+
+    @property
+    def guarded(self) -> set[str]:
+        """The metrics whose growth is a sign of divergence."""
+        rules = self.all_rules.values()
+        return {rule.metric for rule in rules if rule.metric and rule.effect == "abort" and rule.kind != "below"}
