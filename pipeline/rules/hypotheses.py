@@ -88,6 +88,7 @@ def _likelihood_ratio(strengths: Array, places: int) -> Array:
 def _extrapolated(points: Array, known: Array, values: Array) -> Array:
     """Linear interpolation that goes on beyond each end at the overall slope, for as far again as the `known` span."""
     span, rise = known[-1] - known[0], values[-1] - values[0]
-    return np.interp(
+    found: Array = np.interp(
         points, [known[0] - span, *known, known[-1] + span], [values[0] - rise, *values, values[-1] + rise]
     )
+    return found
