@@ -6,8 +6,10 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment
 from pipeline.records.history import History
 from pipeline.rules import Lessons
+from pipeline.rules.forecast import Forecast
 from pipeline.rules.learner import Learner, examples
 from pipeline.rules.threshold import learn_threshold
+from pipeline.study.abort import PRUNE
 
 
 def lessons_of(campaign: Campaign, history: History, number: int) -> Lessons:
@@ -28,6 +30,22 @@ def learnt_threshold(campaign: Campaign, history: History) -> dict[str, Any] | N
     text = f"learnt a threshold of {limit.threshold:.3g} for {metric}: {limit.grounds}"
     numbers = {"value": limit.threshold, "peak": limit.peak, "peak_run": limit.peak_run, "grace": limit.grace}
     return found | numbers | {"text": text}
+
+
+def learnt_pruning(campaign: Campaign, history: History) -> dict[str, Any] | None:
+    """What `prune` has learnt from all runs so far, as `summary.json` has it. None without that setting."""
+    metric, sign = campaign.spec.abort.prune, campaign.spec.experiment.sign
+    if metric is None:
+        return None
+    first_sign = Forecast(metric, _examples(campaign, history, len(history.rounds)), sign).first_sign()
+    pruned = sum(bool(run.verdict and run.verdict.rule == PRUNE) for run in history.experiments)
+    found = {"metric": metric, "after": None, "better": None, "pruned": pruned}
+    count = f"{pruned} run was pruned" if pruned == 1 else f"{pruned} runs were pruned"
+    if first_sign is None:
+        return found | {"text": f"{metric} has not clearly foretold the score; {count}"}
+    after, better = float(f"{first_sign[0]:.2g}"), "higher" if first_sign[1] else "lower"
+    text = f"{metric} foretells the score after about {after:g} steps, and {better} is better; {count}"
+    return found | {"after": after, "better": better, "text": text}
 
 
 def _examples(campaign: Campaign, history: History, number: int) -> list[Experiment]:

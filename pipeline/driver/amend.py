@@ -10,7 +10,7 @@ from pipeline.analysis.verdicts import RuleReplay
 from pipeline.driver.changes import Difference
 from pipeline.errors import PipelineError
 from pipeline.memory import OutOfMemory
-from pipeline.records.amendment import Amendment, Bar, Repeat, bar_on
+from pipeline.records.amendment import REPEAT, Amendment, Bar, Repeat, bar_on
 from pipeline.records.campaign import Campaign, Frozen
 from pipeline.records.experiment import Candidate, Experiment, Status
 from pipeline.records.history import History
@@ -72,7 +72,7 @@ def amendment_for(campaign: Campaign, new: Frozen, found: list[Difference]) -> A
         if reason is None or len(amendment.repeats) == MAX_REPEATS:
             break
         if not reason.is_final:
-            candidate = _next_candidate(amendment, spec.completed(run.params), "repeat", f"It repeats {run.id}.")
+            candidate = _next_candidate(amendment, spec.completed(run.params), REPEAT, f"It repeats {run.id}.")
             amendment.repeats.append(Repeat(candidate=candidate, score=run.score or 0.0))
     return amendment
 

@@ -14,6 +14,8 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR_ROUND
+from pipeline.rules.guesses import guesses
+from pipeline.rules.hypotheses import Guess
 from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import Parameter
 
@@ -118,18 +120,19 @@ def _prompt(history: History, count: int, tokens: int) -> Messages:
     scored = sorted(
         (run for run in runs if run.score is not None), key=lambda run: -spec.experiment.sign * (run.score or 0)
     )
+    guessed = guesses(spec, runs, runs[-SHOWN_RUNS:])
     for of_each in range(SHOWN_RUNS, 0, -1):
         shown = {run.order: run for run in (*scored[:of_each], *runs[-of_each:])}
-        prompt = _messages(spec, [shown[order] for order in sorted(shown)], count)
+        prompt = _messages(spec, [shown[order] for order in sorted(shown)], guessed, count)
         if tokens_in_prompt(prompt) <= tokens:
             break
     return prompt
 
 
-def _messages(spec: CampaignSpec, runs: list[Experiment], count: int) -> Messages:
+def _messages(spec: CampaignSpec, runs: list[Experiment], guessed: dict[str, Guess], count: int) -> Messages:
     question = {
         "parameters": {name: _domain(free) for name, free in spec.free.items()},
-        "runs": [_described(run, spec) for run in runs],
+        "runs": [_described(run, spec, guessed.get(run.id)) for run in runs],
         "wanted": count,
     }
     task = _TASK.format(goal=spec.experiment.goal) + _PRUNED * any(run.cause is StopCause.PRUNED for run in runs)
@@ -145,7 +148,7 @@ def _domain(free: Parameter) -> str:
     return f"{free.domain} on a log scale" if free.log else free.domain
 
 
-def _described(run: Experiment, spec: CampaignSpec) -> dict[str, Any]:
+def _described(run: Experiment, spec: CampaignSpec, guess: Guess | None) -> dict[str, Any]:
     """Numbers, and names from the study. A solver's own words could steer other runs, so they stay out."""
     showable = {name: value for name, value in run.params.items() if _may_be_shown(name, value, spec)}
     described: dict[str, Any] = {"params": _rounded(showable, spec)}
@@ -159,6 +162,8 @@ def _described(run: Experiment, spec: CampaignSpec) -> dict[str, Any]:
         reason["rule"] = verdict.rule
         if verdict.metric in spec.watched and verdict.value is not None:
             reason[str(verdict.metric)] = _short(verdict.value)
+    if guess:
+        reason["likely score between"] = sorted(map(_short, (guess.worse, guess.better)))
     return {**described, "diverged" if run.cause is StopCause.DIVERGED else run.fate: reason}
 
 

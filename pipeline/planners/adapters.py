@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.records.amendment import REPEAT
 from pipeline.records.experiment import Candidate, Experiment
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR
+from pipeline.rules.guesses import guesses
 from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import OTHER_SETTING_DISTANCE
 
-NOT_ASKED_FOR = ("start", PRIOR)  # The proposers of the candidates that do not come from the optimiser.
+NOT_ASKED_FOR = ("start", PRIOR, REPEAT)  # The proposers of the candidates that do not come from the optimiser.
 # These optimisers know only the study's own points. A run up to this far outside is told as the nearest of them.
 MAX_DISTANCE_TOLD = OTHER_SETTING_DISTANCE
 
@@ -25,6 +27,7 @@ class _AskTell(ABC):
         self._asked: list[Any] = []
         self._open: list[tuple[Candidate, Any]] = []
         self._seen = 0
+        self._told: list[Experiment] = []
         self._worst: float | None = None
         self._has_told_prior = False
 
@@ -56,7 +59,7 @@ class _AskTell(ABC):
         return [params for params, _ in asked]
 
     def _report(self, history: History) -> None:
-        """Tell of finished runs. One without a score gets the worst so far, and waits until there is one."""
+        """Tell of the runs that have ended. Those without a score wait until some run has one."""
         handles = {candidate.id: handle for candidate, handle in self._open}
         ended = history.finished(candidate for candidate, _ in self._open)
         if not self._has_told_prior:
@@ -64,14 +67,25 @@ class _AskTell(ABC):
         scores = [score for score in (self._worst, *(run.score for run in ended)) if score is not None]
         if scores:
             self._worst = min(scores) if self.study.experiment.sign > 0 else max(scores)
-            for run in ended:
+            self._told += ended
+            for run, score in zip(ended, self._scores(ended, self._worst), strict=True):
                 if self.study.distance(run.params) > MAX_DISTANCE_TOLD:
                     self._withdraw(handles.get(run.id))
                     continue
                 nearest = run.model_copy(update={"params": self.study.nearest(run.params)})
-                self._tell(nearest, handles.get(run.id), self._worst if run.score is None else run.score)
+                self._tell(nearest, handles.get(run.id), score)
             self._has_told_prior = True
             self._open = [(candidate, handle) for candidate, handle in self._open if candidate.id in history.pending]
+
+    def _scores(self, ended: list[Experiment], worst: float) -> list[float]:
+        """A lost run gets the worst score so far, and a pruned one what its curve suggests.
+
+        These optimisers take every score as exact, so that is the poor end of the guess.
+        """
+        sign, scores = self.study.experiment.sign, {run.id: run.score for run in ended if run.score is not None}
+        for name, guess in guesses(self.study, self._told, ended).items():
+            scores[name] = sign * max(sign * guess.worse, sign * worst)
+        return [scores.get(run.id, worst) for run in ended]
 
 
 class OptunaPlanner(_AskTell):

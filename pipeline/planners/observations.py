@@ -74,8 +74,9 @@ class Observations:
         self.outcomes["merit"][rows] = math.nan
         rows = rows[-MAX_GUESSES:]
         runs = [self._runs[row] for row in sorted(self._runs)]
-        for row, guess in zip(rows, guesses(self._spec, runs, [self._runs[row] for row in rows]), strict=True):
-            if guess:
+        found = guesses(self._spec, runs, [self._runs[row] for row in rows])
+        for row in rows:
+            if guess := found.get(self._runs[row].id):
                 for name, score in zip(("worse", "merit", "better"), guess, strict=True):
                     self.outcomes[name][row] = self._sign * score
 

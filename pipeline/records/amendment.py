@@ -7,6 +7,8 @@ from pipeline.records.experiment import Candidate, Experiment
 from pipeline.records.files import Record
 from pipeline.study.model import CampaignSpec
 
+REPEAT = "repeat"  # The proposer of a run that an amendment has made necessary again.
+
 
 class Bar(StrEnum):
     """Why a run from before an amendment cannot be champion."""

@@ -67,6 +67,7 @@ class Result(Record):
     amendments: list[Change] = []
     llm: dict[str, dict[str, int]] | None = None  # By role, how the model's answers fared. Added when gathering.
     threshold: dict[str, Any] | None = None  # What `threshold = "auto"` has learnt. Added when gathering.
+    pruning: dict[str, Any] | None = None  # The same for `prune`.
     output: dict[str, ArraySummary] | None = None  # The champion's arrays, by name. Added when gathering.
     damage: list[str] = []  # What is wrong with the campaign's records, and what that has cost. Added when reading.
 

@@ -22,7 +22,7 @@ from pipeline.study.base import unknown
 class Manifest(Record):
     """Every campaign that the folder has held. `sharing` is how many campaigns the first job ran side by side."""
 
-    format: Literal[1, 2, 3] = 3
+    format: Literal[1, 2, 3, 4] = 4
     name: str
     sharing: int
     campaigns: list[Frozen]

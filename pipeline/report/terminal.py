@@ -48,7 +48,7 @@ def show_results(gathered: Gathered) -> None:
     results, comparison = gathered.results, gathered.comparison
     show_table(*campaign_table(results))
     say("\n".join(cost_lines(gathered.cost)))
-    _show_thresholds(results)
+    _show_lessons(results)
     _show_llm_counts(results)
     show_reasons(results)
     if len(results) > 1:
@@ -63,12 +63,16 @@ def show_results(gathered: Gathered) -> None:
             say(f"\n{caveat}")
 
 
-def _show_thresholds(results: Mapping[str, Result]) -> None:
-    learnt = [(name, result.threshold["text"]) for name, result in results.items() if result.threshold]
-    for name, text in learnt[:MAX_REASONS]:
-        say(f"{name}: {text}.")
-    if len(learnt) > MAX_REASONS:
-        say(f"summary.json has the thresholds of {len(learnt) - MAX_REASONS} more campaigns.")
+def _show_lessons(results: Mapping[str, Result]) -> None:
+    learnt = {
+        name: [each["text"] for each in (result.threshold, result.pruning) if each] for name, result in results.items()
+    }
+    names = [name for name, texts in learnt.items() if texts]
+    for name in names[:MAX_REASONS]:
+        for text in learnt[name]:
+            say(f"{name}: {text}.")
+    if len(names) > MAX_REASONS:
+        say(f"summary.json has what {len(names) - MAX_REASONS} more campaigns learnt.")
 
 
 def _show_llm_counts(results: Mapping[str, Result]) -> None:

@@ -5,7 +5,8 @@ were tuned on the problems in `benchmarks/problems.py` that are not held out, pr
 """
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ LEAST_CHANCE = 0.3  # A run is pruned if its chance to beat the champion is less
 FULL_CHANCE_FROM = 0.35  # ...or, before this share of the champion's length, a part of it, as waiting is still cheap.
 # Only a finished run can show that the forecast is wrong. Each round without one multiplies the least chance by this.
 RELAXATION = 0.4
+CLEAR = 0.7  # The results call a metric telling once one direction is more probable than the other by this much.
 LARGEST_READING = 1e100  # Larger ones count as this, so that their differences cannot overflow.
 
 
@@ -46,30 +48,40 @@ class Forecast:
         self._windows: dict[int, _Window | None] = {}
 
     def cutoffs(self) -> Cutoffs | None:
-        """None while too few runs have finished."""
+        """None while no run could be pruned, whatever its curve."""
+        rungs = {number: rung for number, rung in self._rungs().items() if rung.can_prune}
+        return Cutoffs(self._metric, self._finished[0].id, rungs) if rungs else None
+
+    def first_sign(self) -> tuple[float, bool] | None:
+        """From what progress on the metric clearly foretells the score, if at all, and whether higher is better."""
+        for number, rung in self._rungs().items():
+            if abs(rung.favours_higher) >= CLEAR:
+                return end_of(number), rung.favours_higher > 0
+        return None
+
+    def guesses(self, curves: Mapping[str, Curve]) -> dict[str, Guess]:
+        """What runs that were cut short would have scored, for those that the finished runs can be compared with."""
         if len(self._finished) < MIN_FINISHED:
-            return None
+            return {}
+        by_window: dict[int, dict[str, Curve]] = defaultdict(dict)
+        for name, curve in curves.items():
+            by_window[min(curve.last, self._curves[0].last)][name] = curve
+        found: dict[str, Guess] = {}
+        for number, ending_here in by_window.items():
+            if (window := self._window(number)) and (read := _readings(ending_here, number, window.is_logarithmic)):
+                found.update(zip(read, window.hypotheses.guesses(list(read.values())), strict=True))
+        return found
+
+    def _rungs(self) -> dict[int, Rung]:
+        if len(self._finished) < MIN_FINISHED:
+            return {}
         length, rungs = self._curves[0].length, {}
         for number in range(window_of(FIRST_RUNG * length), window_of(length)):
             if not self._is_near_an_end(number) and (window := self._window(number)):
                 share = min(end_of(number) / (FULL_CHANCE_FROM * length), 1) * RELAXATION**self._barren_rounds
-                rung = Rung(window.champion, window.is_logarithmic, window.hypotheses.credible, share * LEAST_CHANCE)
-                if rung.can_prune:
-                    rungs[number] = rung
-        return Cutoffs(self._metric, self._finished[0].id, rungs)
-
-    def guesses(self, curves: Sequence[Curve]) -> list[Guess | None]:
-        """What runs that were cut short would have scored. None where the finished runs cannot be compared with one."""
-        if len(self._finished) < MIN_FINISHED:
-            return [None] * len(curves)
-        numbers = [min(curve.last, self._curves[0].last) for curve in curves]
-        found: dict[int, Guess] = {}
-        for number in set(numbers):
-            if window := self._window(number):
-                ending_here = itertools.compress(range(len(curves)), (each == number for each in numbers))
-                read = _readings({index: curves[index] for index in ending_here}, number, window.is_logarithmic)
-                found.update(zip(read, window.hypotheses.guesses(list(read.values())) if read else (), strict=True))
-        return [found.get(index) for index in range(len(curves))]
+                least = share * LEAST_CHANCE
+                rungs[number] = Rung(window.champion, window.is_logarithmic, window.hypotheses.credible, least)
+        return rungs
 
     def _is_near_an_end(self, number: int) -> bool:
         """The test of a window is made with the first value of the next one."""
@@ -98,7 +110,7 @@ class Forecast:
         return _Window(is_logarithmic, finished[0], hypotheses)
 
 
-def _readings(curves: dict[int, Curve], number: int, is_logarithmic: bool) -> dict[int, list[float]]:
+def _readings[K](curves: dict[K, Curve], number: int, is_logarithmic: bool) -> dict[K, list[float]]:
     """Of those curves that have them."""
     found = {index: readings(curve, number, is_logarithmic) for index, curve in curves.items()}
     return {
