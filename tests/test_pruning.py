@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -164,15 +165,33 @@ def history_with(study, examples, later):
 
 
 def test_the_planner_takes_a_pruned_run_for_stable_unless_it_was_blowing_up():
-    history = history_with(PRUNING, FORETOLD, [falling(1.5), falling(-20), falling(-300)])
-    assert [each.cause for each in history.experiments[6:]] == ["pruned", "pruned", "diverged"]
+    history = history_with(PRUNING, FORETOLD, [falling(1.5), falling(-8), falling(-30), falling(-300)])
+    stopped = [(each.verdict.rule, each.cause) for each in history.experiments[6:]]
+    assert stopped == [("prune", "pruned"), ("prune", "pruned"), ("prune", "diverged"), ("threshold", "diverged")]
     (seen := Observations(PRUNING)).update(history)
     unstable, by_how_much = instabilities(seen.outcomes)
-    assert unstable.tolist() == [False] * 7 + [True] * 2 and by_how_much[7] < by_how_much[8]
+    assert unstable.tolist() == [False] * 7 + [True] * 3 and by_how_much[7] < by_how_much[8] < by_how_much[9]
     assert seen.outcomes["worse"][6] < seen.outcomes["merit"][6] < seen.outcomes["better"][6]
 
 
-def test_a_median_rule_on_a_rising_metric_teaches_no_edge():
+def test_until_runs_finish_the_planner_looks_for_those_that_stall_later():
+    study = spec(abort={"rules": {"slow": {"metric": "m", "stall": 5}}})
+    history = history_with(study, [([*falling(1, steps), *[1] * 50], 0) for steps in (5, 10, 20, 30, 40, 50)], [])
+    assert {each.cause for each in history.experiments} == {"pruned"}
+    assert Planning(study, SOLVERS).next(history, 6, 6)[0].params["x"] > 0.7
+
+
+@pytest.mark.parametrize("offset", [-7, 0])
+@pytest.mark.parametrize("penalty", [1e200, sys.float_info.max])
+def test_a_penalty_among_the_scores_leaves_guesses_in_bounds(offset, penalty):
+    examples = [(values, -penalty if score == 1 else score + offset) for values, score in FORETOLD]
+    history = history_with(PRUNING, examples, [falling(0.2), falling(1.5), falling(3)])
+    found = guesses(PRUNING, history.experiments, history.experiments).values()
+    assert len(found) == 3 and all(-math.inf < guess.worse <= guess.better < 10 for guess in found)
+    assert len(Planning(PRUNING, SOLVERS).next(history, 3, 6)) == 3
+
+
+def test_a_stall_rule_on_a_rising_metric_teaches_no_edge():
     study = spec(abort={"rules": {"slow": {"metric": "m", "stall": 5, "goal": "maximize"}}})
     examples = [([1 + step * rate for step in range(STEPS)], rate) for rate in (0.01, 0.02, 0.03, 0.04, 0.05, 0.06)]
     history = history_with(study, examples, [[1e-6] + [0.5] * 99])
@@ -220,6 +239,11 @@ def test_a_campaign_spends_fewer_steps_on_as_good_a_champion_and_repeats_itself_
     assert play(resumed=True, prune="m").experiments == pruning.experiments
 
 
+def deadline_of(runs, sign=-1, abort=None):
+    solver = {"function": "solver.py:run", "goal": "minimize" if sign < 0 else "maximize"}
+    return learn_deadline(spec(experiment=solver, abort=abort or {"prune": "m"}), runs)
+
+
 def finished(*runs):
     return [
         ended(candidate, score, last_step=step, stride=1, seconds=seconds)
@@ -230,14 +254,14 @@ def finished(*runs):
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_where_the_score_is_the_steps_a_run_is_stopped_once_it_has_taken_more_than_the_champion(sign):
     runs = finished(*((-sign * score, step, 0) for score, step in [(70, 70), (40, 40), (1e9, 100)]))
-    lessons = Lessons(deadline=learn_deadline(runs, sign))
+    lessons = Lessons(deadline=deadline_of(runs, sign))
     assert watched(candidates(1, 1)[0], falling(1, 40), 0, lessons).status is Status.DONE
     slower = watched(candidates(1, 1)[0], falling(1), 0, lessons)
     assert (slower.cause, slower.steps) == (StopCause.PRUNED, 41)
 
 
 def test_where_the_score_is_the_time_the_deadline_allows_for_starting_up():
-    deadline = learn_deadline(finished((20, 5, 23), (50, 5, 53.2), (90, 5, 93.1)), -1)
+    deadline = deadline_of(finished((20, 5, 23), (50, 5, 53.2), (90, 5, 93.1)))
     assert not deadline.evidence(step=1e9, seconds=23.2) and deadline.evidence(seconds=26)
 
 
@@ -253,7 +277,22 @@ def test_where_the_score_is_the_time_the_deadline_allows_for_starting_up():
     ],
 )
 def test_a_score_that_only_resembles_the_steps_or_the_time_sets_no_deadline(runs):
-    assert learn_deadline(finished(*runs), -1) is None
+    assert deadline_of(finished(*runs)) is None
+
+
+def test_a_stage_before_the_one_that_is_scored_sets_no_deadline():
+    runs = [each.model_copy(update={"steps": 200 + each.last_step}) for each in finished((40, 40, 0), (70, 70, 0))]
+    assert deadline_of(runs) is None
+
+
+def test_a_score_that_is_reported_as_it_goes_is_the_deadline_and_a_finish_rule_alone_goes_by_nothing_else():
+    finishing = {"rules": {"small": {"metric": "m", "below": 1e-9, "action": "finish"}}}
+    runs = finished((40, 40, 0), (70, 70, 0))
+    assert deadline_of(runs, abort=finishing) is None
+    running = [each.model_copy(update={"initial": {"score": 1}, "metrics": {"score": each.score}}) for each in runs]
+    watch = Watch(spec(abort=finishing).abort, Lessons(deadline=deadline_of(running, abort=finishing)))
+    verdicts = (watch.judge(step, {"m": 1, "score": step / 2}) for step in range(1, 200))  # Its steps are cheaper.
+    assert next(filter(None, verdicts)).step == 81
 
 
 @pytest.mark.dragon

@@ -7,6 +7,7 @@ from pipeline.records.amendment import Bar
 from pipeline.records.damage import some
 from pipeline.records.experiment import OUTSIDE_RULES, Experiment, Status
 from pipeline.records.history import History
+from pipeline.study.abort import PRUNE
 
 _WHY_BARRED = {
     Bar.PARAMETERS: "with parameters outside the study",
@@ -56,4 +57,6 @@ def _stopped_by_former_rule(run: Experiment, history: History) -> bool:
     then, now = history.study_of(run).abort, history.spec.abort
     if run.verdict.rule == "nonfinite":
         return then.with_rules({}) != now.with_rules({})
+    if run.verdict.rule == PRUNE and then.prunes:
+        return not now.prunes_like(then)
     return then.all_rules.get(run.verdict.rule) != now.all_rules.get(run.verdict.rule)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Experiment
+from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.rules import Lessons
 from pipeline.rules.forecast import Forecast
@@ -38,7 +38,9 @@ def learnt_pruning(campaign: Campaign, history: History) -> dict[str, Any] | Non
     if metric is None:
         return None
     first_sign = Forecast(metric, _examples(campaign, history, len(history.rounds)), sign).first_sign()
-    pruned = sum(bool(run.verdict and run.verdict.rule == PRUNE) for run in history.experiments)
+    pruned = sum(
+        bool(run.verdict and run.verdict.rule == PRUNE and run.cause is StopCause.PRUNED) for run in history.experiments
+    )
     found = {"metric": metric, "after": None, "better": None, "pruned": pruned}
     count = f"{pruned} run was pruned" if pruned == 1 else f"{pruned} runs were pruned"
     if first_sign is None:

@@ -112,8 +112,8 @@ class _ReplayFrom:
         if verdict.rule == "nonfinite":
             as_strict = abort.nonfinite_patience <= self._recorded.nonfinite_patience
             return as_strict and verdict.metric not in abort.allow_nonfinite
-        if verdict.rule == PRUNE and self._recorded.prune:
-            return abort.prune == self._recorded.prune
+        if verdict.rule == PRUNE and self._recorded.prunes:
+            return abort.prunes_like(self._recorded)
         return verdict.rule in OUTSIDE_RULES or (verdict.rule in abort.rules and verdict.rule not in self._changed)
 
     def _by_named_rules(self, run: Experiment, trace: Trace) -> list[Stop | None]:

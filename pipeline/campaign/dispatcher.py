@@ -173,7 +173,7 @@ class Dispatcher:
             recipe, order = order_for(
                 key, attempt, slot, self._workers.machines, self._site_launcher, self._advanced_mark
             )
-            attempt.start(key, slot, order.mark if order.launcher else "", order.audited)
+            attempt.start(key, slot, order.mark if order.launcher else "", order.is_for_keeper_alone)
             self._live[key] = self._running[key] = attempt
             self._workers.start_run(slot.node, recipe, order)
 

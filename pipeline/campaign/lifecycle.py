@@ -99,10 +99,10 @@ class Attempt:
         self._held: HeldOutput | None = None
         self._nodes_to_clear = 0
 
-    def start(self, key: str, slot: Slot, mark: str, audited: bool) -> None:
+    def start(self, key: str, slot: Slot, mark: str, is_for_keeper_alone: bool) -> None:
         self._move_to(Phase.RUNNING)
         self.key, self.slot, self.mark, self._started = key, slot, mark, time.time()
-        if not audited:  # An audited run may break rules, so only its keeper judges it.
+        if not is_for_keeper_alone:
             # It never finds that a run has converged: the keeper holds back the report that would end that step.
             spec = self.owner.campaign.spec
             self._watch = Watch(spec.abort, self.lessons, numbered=spec.experiment.numbers_steps)

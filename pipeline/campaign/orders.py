@@ -99,7 +99,7 @@ def order_for(
         gpu_shares=gpu_shares(slot.gpus, slot.ranks[slot.node]) if slot.gpus and spec.experiment.bind_gpus else [],
         mark=mark,
         audited=audited,
-        waits_for_flag=os.environ.get(FLAG_ONLY) == "1" and not audited,
+        waits_for_flag=os.environ.get(FLAG_ONLY) == "1",
         until_first_report=attempt.purpose is Purpose.CONTROL_OF_START,
     )
 

@@ -46,6 +46,11 @@ class Order:
     def attempts(self) -> Attempts | None:
         return Attempts(self.folder, self.attempts_home) if self.attempts_home else None
 
+    @property
+    def is_for_keeper_alone(self) -> bool:
+        """The supervisor cannot judge a run that may break rules, or converge in a way that no report shows."""
+        return self.audited or any(rule.text or rule.function for rule in self.spec.abort.finishing.values())
+
     def could_lead_with(self, score: float) -> bool:
         sign = self.spec.experiment.sign
         return self.score_to_match is None or sign * score >= sign * self.score_to_match

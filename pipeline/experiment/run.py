@@ -64,7 +64,7 @@ class Run:
             self._on_report,
             audit=self._grant_reprieve if order.audited else None,
             clock=lambda: self._age.seconds,
-            waits_for_flag=order.waits_for_flag,
+            waits_for_flag=order.waits_for_flag and not order.is_for_keeper_alone,
             earlier=self._play_back if self._resumption.resumes else None,
         )
         self._streams = Streams(resources)

@@ -14,6 +14,7 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR_ROUND
+from pipeline.records.standing import best_first
 from pipeline.rules.guesses import guesses
 from pipeline.rules.hypotheses import Guess
 from pipeline.study.model import CampaignSpec
@@ -34,7 +35,7 @@ _TASK = (
     'and nothing else. Its "candidates" is a list; each item has "params", with a value for every parameter, and a '
     '"rationale" of a few words.'
 )
-_PRUNED = " A pruned run did not diverge: it was stopped because it was not going to beat the best."
+_PRUNED = " A pruned run had not diverged: it was stopped because it was not going to beat the best."
 _EXAMPLE = (
     {"parameters": {"gain": "a number from 0 to 8"}, "runs": [{"params": {"gain": 2}, "score": 1.5}], "wanted": 1},
     {"candidates": [{"params": {"gain": 3.1}, "rationale": "bolder than the best"}]},
@@ -117,9 +118,7 @@ def _usable(plan: Plan, history: History) -> list[tuple[dict[str, Any], str]]:
 def _prompt(history: History, count: int, tokens: int) -> Messages:
     """The prompt with as many of the best and the latest runs as fit in `tokens`, and at least one of each."""
     spec, runs = history.spec, [*history.prior, *history.experiments]
-    scored = sorted(
-        (run for run in runs if run.score is not None), key=lambda run: -spec.experiment.sign * (run.score or 0)
-    )
+    scored = best_first(runs, spec.experiment.sign)
     guessed = guesses(spec, runs, runs[-SHOWN_RUNS:])
     for of_each in range(SHOWN_RUNS, 0, -1):
         shown = {run.order: run for run in (*scored[:of_each], *runs[-of_each:])}

@@ -22,7 +22,7 @@ NOISE_VARIANCE = 1e-3  # The median variance of the noise: most solvers repeat t
 NOISE_VARIANCE_SPREAD = 2.0  # Wide, for those that do not.
 SPREADS_BELOW = 4  # A fit stays within this many spreads below each median...
 SPREADS_ABOVE = 3.5  # ...and this many above.
-ROTATION_COST = 3.0  # Turned axes are taken only if they lower the cost by more than this.
+ROTATION_COST = 1.0  # Turned axes are taken only if they lower the cost by more than this.
 FIT_ITERATIONS = 15  # The most that the optimiser takes.
 FIT_TOLERANCE = 1e-4  # It stops when the cost falls by less than this share.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.planners.gaussian_process import Array, Mask
-from pipeline.planners.observations import Outcomes
+from pipeline.planners.observations import MIN_FINISHED, Outcomes
 
 # The instability of a lost run, from its earliness: a whole run's steps over its own.
 WHOLE_RUN_GUESS = 4  # Until a run finishes, a whole one is taken to be this many times the longest so far.
@@ -16,7 +16,6 @@ EARLINESS_OFFSET = 0.32  # Subtracted from that, so that the latest losses lie j
 DIVERGING_MARGIN = 0.5  # It is diverging if that exceeds the best run's by more than this.
 GROWTH_SCALE = 0.006  # Instability per unit of that logarithm.
 MAX_GROWTH = 14  # More counts as this much, which keeps the run nearer to the edge than any lost one.
-MIN_FINISHED = 2  # With fewer, no run is a poor one.
 
 
 def instabilities(outcomes: Outcomes) -> tuple[Mask, Array]:
@@ -26,7 +25,10 @@ def instabilities(outcomes: Outcomes) -> tuple[Mask, Array]:
     growing was just outside: only the end of the run saved it. A pruned run was stable, unless its metric was growing
     too. It is then taken to have gone on at that rate.
     """
-    scores, done, pruned = outcomes["merit"], outcomes["done"], outcomes["pruned"]
+    scores, done = outcomes["merit"], outcomes["done"]
+    # Until runs finish, the search is for those that last, whatever stops the others.
+    has_finishers = done.sum() >= MIN_FINISHED
+    pruned = outcomes["pruned"] & has_finishers
     steps, growth = outcomes["steps"].copy(), outcomes["growth"].copy()
     known = ~np.isnan(steps)
     whole_runs = steps[done & known]
@@ -34,7 +36,7 @@ def instabilities(outcomes: Outcomes) -> tuple[Mask, Array]:
     best = np.argmax(np.where(done, scores, -np.inf))
     is_growing = growth > max(0, growth[best]) + DIVERGING_MARGIN
 
-    cut_short = pruned & is_growing & (steps > 0)
+    cut_short = outcomes["cut_short"] & has_finishers & is_growing & (steps > 0)
     rate = growth[cut_short] / steps[cut_short]
     growth[cut_short] = rate * np.maximum(whole_run, steps[cut_short])
     steps[cut_short] = MAX_GROWTH / rate
@@ -45,7 +47,7 @@ def instabilities(outcomes: Outcomes) -> tuple[Mask, Array]:
     earliness = np.maximum(whole_run / np.maximum(steps, fewest_steps), MIN_EARLINESS)
     earliness[~known] = UNKNOWN_EARLINESS
     if_lost = EARLINESS_SCALE * np.sqrt(earliness) - EARLINESS_OFFSET
-    if done.sum() < MIN_FINISHED:
+    if not has_finishers:
         return lost, if_lost
     median_score = np.sort(scores[done])[done.sum() // 2]
     diverging = ~lost & is_growing & (pruned | (scores < median_score))

@@ -12,16 +12,19 @@ from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
 from pipeline.records.history import History
 from pipeline.rules.guesses import guesses
 from pipeline.rules.threshold import steps_to_loss
+from pipeline.study.abort import PRUNE
 from pipeline.study.model import CampaignSpec
 
+MIN_FINISHED = 2  # With fewer finished runs, none is known to be poor, and a pruned run is only known to have stopped.
 MAX_GUESSES = 500  # The latest so many pruned runs get a guess. The models leave out older ones.
 
 # `merit` is the score, larger being better. `growth` is the logarithm of the most that a guarded metric grew in size.
 # `steps` is NaN for an earlier result that does not give them. `distance` is that of the run from its position.
 # A pruned run's merit is a guess, between `worse` and `better`, or NaN. A finished run's three are the same.
+# A run was `cut_short` if it was stopped for being behind, and so sooner than for diverging, whichever it was doing.
 _OUTCOME = np.dtype(
     [
-        *((name, bool) for name in ("ended", "done", "pruned")),
+        *((name, bool) for name in ("ended", "done", "pruned", "cut_short")),
         *((name, float) for name in ("worse", "merit", "better", "steps", "growth", "distance")),
     ]
 )
@@ -69,7 +72,7 @@ class Observations:
     def _guess(self) -> None:
         """Each new result may change what the pruned runs' curves suggest."""
         rows = np.flatnonzero(self.outcomes["pruned"]).tolist()
-        if not rows:
+        if not rows or self.outcomes["done"].sum() < MIN_FINISHED:
             return
         self.outcomes["merit"][rows] = math.nan
         rows = rows[-MAX_GUESSES:]
@@ -97,7 +100,9 @@ class Observations:
         is_done, is_pruned = run.status is Status.DONE, run.cause is StopCause.PRUNED
         if lost_after := steps_to_loss(self._spec, run):
             is_done, steps = False, lost_after
-        self.outcomes[row] = True, is_done, is_pruned, merit, merit, merit, steps, self._growth(run), distance
+        is_cut_short = is_pruned or (run.verdict is not None and run.verdict.rule == PRUNE)
+        flags = True, is_done, is_pruned, is_cut_short
+        self.outcomes[row] = *flags, merit, merit, merit, steps, self._growth(run), distance
         self._runs[row] = run
 
     def _growth(self, run: Experiment) -> float:

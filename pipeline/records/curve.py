@@ -8,6 +8,10 @@ from pipeline.records.steps import Place
 # Stored curves depend on this number.
 WINDOWS_PER_DOUBLING = 3
 
+# A metric is exploding if it grew by this factor in its last doubling of steps...
+DIVERGING_FACTOR = 10
+DIVERGING_SPEEDUP = 1.5  # ...and by at least this power of the factor before. An exponential has 2, and a polynomial 1.
+
 
 def window_of(progress: float) -> int:
     """Windows grow with the run, so they need no scale: some 30 cover a thousand steps, or any stretch of time."""
@@ -39,6 +43,15 @@ class Curve(Record):
     def last(self) -> int:
         """The window of the last mean."""
         return self.first + len(self.means) - 1
+
+    @property
+    def is_exploding(self) -> bool:
+        """Whether it ends in exponential growth. An overshoot slows down instead."""
+        means = self.means[::-WINDOWS_PER_DOUBLING][:3]
+        if len(means) < 3 or min(means) <= 0:
+            return False
+        last, middle, first = map(math.log, means)
+        return last - middle >= max(math.log(DIVERGING_FACTOR), DIVERGING_SPEEDUP * (middle - first))
 
 
 class CurveBuilder:

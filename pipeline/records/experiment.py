@@ -61,8 +61,15 @@ class Verdict(Record):
 
     @model_validator(mode="after")
     def _has_a_cause(self) -> Self:
-        self.cause = self.cause or self.implied_cause
+        if self.cause is None:
+            self.cause = self.implied_cause
+            self.model_fields_set.discard("cause")
         return self
+
+    @property
+    def predates_actions(self) -> bool:
+        """Whether it was stored before rules had an `action`, and so without a cause."""
+        return "cause" not in self.model_fields_set
 
     @property
     def implied_cause(self) -> StopCause:

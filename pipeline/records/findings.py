@@ -94,7 +94,8 @@ def _thrown_away(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -
     """A lower bound may be a tolerance, or a guard such as one on the time step. Only a positive one can be either."""
     metric, bound = rule.metric or "", rule.below or 0
     verdicts = (run.verdict for run in runs if run.verdict and run.verdict.rule == name)
-    stopped = sum(verdict.value is not None and verdict.value < bound for verdict in verdicts)
+    too_low = [verdict for verdict in verdicts if verdict.value is not None and verdict.value < bound]
+    stopped = len(too_low)
     done = [run for run in runs if run.status is Status.DONE]
     is_the_goal = sign < 0 and bool(done) and all(run.score == run.metrics.get(metric) for run in done)
     if stopped and bound > 0:
@@ -103,7 +104,8 @@ def _thrown_away(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -
             "means converged, the champion can only be a run that failed to converge: give the rule "
             'action = "finish" to score such runs. If they are lost, say so with action = "abort"'
         )
-        yield Finding(text, is_fault=is_the_goal)
+        # A campaign that ended before there was a choice keeps its status.
+        yield Finding(text, is_fault=is_the_goal and not all(verdict.predates_actions for verdict in too_low))
 
 
 def _direction(name: str, rule: Rule, runs: Sequence[Experiment], sign: int) -> Iterator[Finding]:

@@ -20,6 +20,11 @@ def beats(run: Experiment, other: Experiment | None, spec: CampaignSpec) -> bool
     return spec.experiment.sign * run.score > spec.experiment.sign * other.score
 
 
+def best_first(runs: Iterable[Experiment], sign: int) -> list[Experiment]:
+    """Those that have a score. Ties keep their order."""
+    return sorted((run for run in runs if run.score is not None), key=lambda run: -sign * (run.score or 0))
+
+
 class Standing:
     """It keeps a bit for each run, and the ids of those that failed. The order in which runs ended does not matter.
 

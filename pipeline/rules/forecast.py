@@ -13,6 +13,7 @@ import numpy as np
 
 from pipeline.records.curve import Curve, end_of, window_of
 from pipeline.records.experiment import Experiment, StopCause
+from pipeline.records.standing import best_first
 from pipeline.rules.hypotheses import Guess, Hypotheses
 from pipeline.rules.pruning import READINGS, Cutoffs, Rung, readings
 
@@ -39,8 +40,7 @@ class Forecast:
     def __init__(self, metric: str, runs: Sequence[Experiment], sign: int) -> None:
         self._metric, self._sign = metric, sign
         outlined = [run for run in runs if metric in run.curves and run.curves[metric].means]
-        finished = (run for run in outlined if run.score is not None)
-        self._finished = sorted(finished, key=lambda run: -sign * (run.score or 0))
+        self._finished = best_first(outlined, sign)
         self._curves = [run.curves[metric] for run in self._finished]
         self._lost = [run.curves[metric] for run in outlined if run.cause is StopCause.DIVERGED]
         last_finished = max((run.round for run in self._finished), default=0)

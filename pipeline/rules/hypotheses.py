@@ -64,6 +64,8 @@ class Hypotheses:
         is_error = bool((merits < 0).all())  # What falls towards zero is interpolated by its logarithm.
         if is_error:
             merits = -np.log(-merits)
+        unit = np.abs(merits).max() or 1.0  # A penalty may be the largest number there is.
+        merits = merits / unit
         own = np.array(runs)
         # If the metric says nothing, the run is like any of the finished ones.
         unexplained = max(1 - sum(each.probability for each in self.credible), 0)
@@ -73,8 +75,10 @@ class Hypotheses:
             samples.append(_extrapolated(own[:, [reading]] / scale + NOISE_QUANTILES, known, merits))
             weights += [probability / len(NOISE_QUANTILES)] * len(NOISE_QUANTILES)
         found = np.quantile(np.hstack(samples), GUESS_QUANTILES, axis=1, weights=weights, method="inverted_cdf").T
-        if is_error:
-            found = -np.exp(-found)
+        # A penalty among the scores would make the slope beyond the best one absurd.
+        found = np.minimum(found, 2 * merits[-1] - merits[min(len(merits) // 2, len(merits) - 2)])
+        with np.errstate(over="ignore"):
+            found = np.nan_to_num(-np.exp(-found * unit) if is_error else found * unit)
         return [Guess(*each) for each in (self._sign * found).tolist()]
 
 

@@ -1,9 +1,9 @@
 """Drawing each round's lessons from the runs of the rounds before it."""
 
-import heapq
 from collections.abc import Iterable, Sequence
 
 from pipeline.records.experiment import Experiment
+from pipeline.records.standing import best_first
 from pipeline.rules.deadline import learn_deadline
 from pipeline.rules.lessons import Lessons
 from pipeline.rules.medians import Peers
@@ -22,7 +22,7 @@ class Learner:
     def __init__(self, spec: CampaignSpec, runs: Iterable[Experiment] = (), peers: Peers | None = None) -> None:
         self.peers = peers or Peers(spec.abort)
         self._spec = spec
-        self._learns = bool(spec.abort.outlined or spec.abort.finishing)
+        self._learns = bool(spec.abort.outlined or spec.abort.prunes)
         self._runs: dict[str, Experiment] = {}
         for run in runs:
             self.add(run)
@@ -35,12 +35,11 @@ class Learner:
     def lessons(self, number: int) -> Lessons:
         """For the runs of round `number`."""
         spec, runs = self._spec, self._examples(number)
-        has_deadline = spec.abort.prune or spec.abort.finishing
         return Lessons(
             baselines=self.peers.baselines(number),
             cutoffs=_cutoffs(spec, runs),
             threshold=learn_threshold(spec, runs),
-            deadline=learn_deadline(runs, spec.experiment.sign) if has_deadline else None,
+            deadline=learn_deadline(spec, runs),
         )
 
     def _examples(self, number: int) -> list[Experiment]:
@@ -55,8 +54,7 @@ class Learner:
 def examples(runs: Sequence[Experiment], sign: int) -> list[Experiment]:
     """Of runs in order of id, those that are learnt from, in the same order."""
     older, latest = runs[:-LATEST_RUNS], runs[-LATEST_RUNS:]
-    scored = (run for run in older if run.score is not None)
-    best = heapq.nlargest(BEST_RUNS, scored, key=lambda run: sign * (run.score or 0))
+    best = best_first(older, sign)[:BEST_RUNS]
     return [*sorted(best, key=lambda run: run.order), *latest]
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pipeline.records.curve import WINDOWS_PER_DOUBLING, Curve, Extent
+from pipeline.records.curve import Curve, Extent
 from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.steps import Place
 from pipeline.rules.checks import Check, Growth
@@ -29,9 +29,6 @@ GRACE_BUDGET = 0.02  # The share of a campaign's steps that one grace for each l
 MIN_GRACE, MAX_GRACE = 0.02, 0.15  # As shares of a good run's length.
 TURNS_BY = 0.5  # The share of that length after which slowing is no longer enough.
 
-# A finished run was diverging, and merely ran out of steps, if it grew by this factor in its last doubling of steps...
-DIVERGING_FACTOR = 10
-DIVERGING_SPEEDUP = 1.5  # ...and by at least this power of the factor before. An exponential has 2, and a polynomial 1.
 MAX_BLOW_UP_POWER = 16  # Each lenient round squares BLOW_UP, up to this power.
 
 
@@ -77,7 +74,7 @@ def learn_threshold(spec: CampaignSpec, runs: Sequence[Experiment]) -> AutoThres
     if not (finished or lost):
         return AutoThreshold()
     grace = GRACE_BUDGET * sum(each.curve.length for each in examples) / max(lost, 1)
-    if not all(_was_diverging(each.curve) for each in finished):
+    if not all(each.curve.is_exploding for each in finished):
         return AutoThreshold(_from_good_runs(finished, grace))
     # All runs diverge, or else sound ones grow that much, as from a state of rest. So rounds 2, 6, 14... are lenient.
     number = runs[-1].round + 1
@@ -96,7 +93,7 @@ def steps_to_loss(spec: CampaignSpec, run: Experiment) -> float | None:
     curve = run.curves.get(spec.abort.auto_metric or "")
     if not (curve and curve.extent and curve.extent.first):
         return None
-    is_lost = run.verdict.rule == "threshold" if run.verdict else run.score is not None and _was_diverging(curve)
+    is_lost = run.verdict.rule == "threshold" if run.verdict else run.score is not None and curve.is_exploding
     factor = 1 + (curve.extent.highest - curve.extent.first) / abs(curve.extent.first)
     return run.steps / math.log(min(max(factor, MARGIN), BLOW_UP), BLOW_UP) if is_lost else None
 
@@ -131,14 +128,6 @@ def _bounds(lowest: float, highest: float) -> tuple[float, float]:
     """The origin and the threshold for runs with values in this range."""
     size = max(abs(highest), highest - lowest)
     return highest - size, highest + (MARGIN - 1) * size
-
-
-def _was_diverging(curve: Curve) -> bool:
-    means = curve.means[::-WINDOWS_PER_DOUBLING][:3]
-    if len(means) < 3 or min(means) <= 0:
-        return False
-    last, middle, first = map(math.log, means)
-    return last - middle >= max(math.log(DIVERGING_FACTOR), DIVERGING_SPEEDUP * (middle - first))
 
 
 class _Look(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from pipeline.records.curve import Curve, CurveBuilder
+from pipeline.records.curve import Curve
 from pipeline.records.experiment import CAUSE_OF_ACTION, Idle, StopCause, Verdict
 from pipeline.records.steps import Place
 from pipeline.rules.checks import CHECKS
@@ -14,7 +14,8 @@ from pipeline.rules.functions import FunctionRules, Functions
 from pipeline.rules.lessons import Lessons
 from pipeline.rules.metric import MetricRule
 from pipeline.rules.patience import Patience
-from pipeline.study.abort import PRUNE, Abort, Rule
+from pipeline.rules.prospects import Prospects
+from pipeline.study.abort import Abort, Rule
 
 MAX_QUOTED_CHARACTERS = 200  # Of a fatal line, in its verdict.
 
@@ -59,10 +60,8 @@ class Watch:
         self.fatal = {name: re.compile(rule.text) for name, rule in rules.items() if rule.text}
         self.silences = {name: rule for name, rule in rules.items() if rule.silence_s}
         self._fatal_lines: Counter[str] = Counter()
-        self._curves = {metric: CurveBuilder() for metric in sorted(abort.outlined)}
-        if abort.auto_metric:
-            self._curves[abort.auto_metric] = CurveBuilder(extent_after=abort.warmup)
-        self._cutoffs, self._deadline = lessons.cutoffs, lessons.deadline
+        self._prospects = Prospects(abort, lessons)
+        self._has_prospects = bool(abort.outlined or lessons.deadline)
         self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
@@ -85,37 +84,17 @@ class Watch:
         if self._relented:  # An audited run's curves end where it was reprieved.
             return None
         verdict = self._judge_metrics(step, metrics)
-        pruned = self._follow_curves(step, metrics) if self._curves else None
-        return verdict or pruned or (self._pruned(self._deadline.evidence(step)) if self._deadline else None)
-
-    def _follow_curves(self, step: float, metrics: dict[str, float]) -> Verdict | None:
-        verdict = None
-        for metric, curve in self._curves.items():
-            value = metrics.get(metric, math.nan)
-            has_new_window = math.isfinite(value) and curve.add(step, value)
-            if has_new_window and self._cutoffs and self._cutoffs.metric == metric:
-                verdict = self._pruned(self._cutoffs.evidence(curve), metric, value)
-        return verdict
-
-    def _pruned(self, evidence: str, metric: str | None = None, value: float | None = None) -> Verdict | None:
-        if not evidence or self._is_converging:
-            return None
-        cause = StopCause.PRUNED
-        return Verdict(rule=PRUNE, step=self.step, metric=metric, value=value, evidence=evidence, cause=cause)
+        pruned = self._prospects.judge(step, metrics) if self._has_prospects else None
+        return verdict or (pruned and self._unless_spared(pruned))
 
     def judge_age(self, seconds: float) -> Verdict | None:
         """The verdict on a run whose score is the time that it takes."""
-        return self._pruned(self._deadline.evidence(seconds=seconds)) if self._deadline and not self._relented else None
+        return None if self._relented else self._unless_spared(self._prospects.judge_age(self.step, seconds))
 
     @property
     def most_seconds(self) -> float:
         """The age after which `judge_age` may give a verdict."""
-        return self._deadline.seconds if self._deadline else math.inf
-
-    @property
-    def _is_converging(self) -> bool:
-        """Such a run is about to have its score, so it is not pruned."""
-        return self._convergence is not None and self._convergence.is_near
+        return self._prospects.most_seconds
 
     def _is_number(self, metric: str, value: float) -> bool:
         """A value that is not finite is left to `nonfinite_patience`. An infinity that is allowed is a number."""
@@ -125,13 +104,18 @@ class Watch:
         for name, (metric, rule) in self._on_metrics.items():
             value = metrics.get(metric, math.nan)
             if self._is_number(metric, value) and (evidence := rule.judge(step, value)):
-                verdict = self._verdict(name, f"{metric} = {value:.6g} {evidence}", value)
-                if self._unless_spared(verdict):
+                verdict = self._unless_spared(self._verdict(name, f"{metric} = {value:.6g} {evidence}", value))
+                if verdict:
                     return verdict
         return self._unless_spared(self._functions.add(step, metrics)) if self._functions else None
 
     def _unless_spared(self, verdict: Verdict | None) -> Verdict | None:
-        return None if verdict and verdict.cause is StopCause.PRUNED and self._is_converging else verdict
+        """A run that is converging is about to have its score, so it is not pruned."""
+        if verdict is None or verdict.cause is not StopCause.PRUNED:
+            return verdict
+        if self._convergence and self._convergence.is_near:
+            return None
+        return self._prospects.with_true_cause(verdict)
 
     def before(self, step: float, metrics: dict[str, float]) -> Verdict | None:
         """The verdict on the latest step, if this report ends it."""
@@ -193,7 +177,7 @@ class Watch:
         return stopping | self._convergence.on_metrics if self._convergence else stopping
 
     def curves(self) -> dict[str, Curve]:
-        return {metric: curve.build() for metric, curve in self._curves.items()}
+        return self._prospects.curves()
 
     def _verdict(self, name: str, evidence: str, value: float | None = None) -> Verdict:
         rule = self._rules[name]

@@ -130,8 +130,8 @@ class Abort(Model):
             raise ValueError(f'threshold = {self.threshold} needs the name of what to watch, as in metric = "residual"')
         if self.metric is None and (self.warmup != -math.inf or self.patience != 1):
             raise ValueError("warmup and patience here belong to metric and threshold; give each rule its own")
-        short_forms = {"threshold": self.metric, PRUNE: self.prune}
-        reserved = {*BUILT_IN_VERDICTS, *(name for name, metric in short_forms.items() if metric)}
+        short_forms = {"threshold": self.metric, PRUNE: self.prunes}
+        reserved = {*BUILT_IN_VERDICTS, *(name for name, is_used in short_forms.items() if is_used)}
         if taken := self.rules.keys() & reserved:
             name = min(taken)
             raise ValueError(f"rules.{name}: that name is taken by a built-in verdict; call this rule something else")
@@ -183,5 +183,13 @@ class Abort(Model):
     @property
     def guarded(self) -> set[str]:
         """The metrics whose growth is a sign of divergence."""
-        rules = self.all_rules.values()
-        return {rule.metric for rule in rules if rule.metric and rule.effect == "abort" and rule.kind != "below"}
+        rules = (rule for rule in self.all_rules.values() if rule.effect != "finish" and rule.goal != "maximize")
+        return {rule.metric for rule in rules if rule.metric and rule.kind != "below"}
+
+    @property
+    def prunes(self) -> bool:
+        """Whether there may be verdicts named PRUNE. A finish rule has those for runs slower than the champion."""
+        return bool(self.prune or self.finishing)
+
+    def prunes_like(self, other: "Abort") -> bool:
+        return self.prune == other.prune and bool(self.prune or self.finishing == other.finishing)
