@@ -85,7 +85,7 @@ def test_the_model_is_told_that_a_pruned_run_did_not_diverge():
     runs = [stopped(each, cause) for each, cause in zip(candidates(0, 2), ("diverged", "pruned"), strict=True)]
     task, *_, question = _messages(spec(), runs, {}, 1)
     assert [list(run)[-1] for run in json.loads(question["content"])["runs"]] == ["diverged", "pruned"]
-    assert "did not diverge" in task["content"]
+    assert "had not diverged" in task["content"]
 
 
 def test_a_line_that_prunes_is_no_sign_of_an_outage():

@@ -16,7 +16,7 @@ from pipeline.driver.amend import _held_against
 from pipeline.errors import InputError
 from pipeline.experiment.messages import Stop
 from pipeline.experiment.outcome import Exit, Outcome, final_outcome
-from pipeline.records.experiment import Idle, Status, Verdict
+from pipeline.records.experiment import Idle, Status, StopCause, Verdict
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.rules import Lessons, Watch
@@ -215,6 +215,18 @@ def test_a_campaign_whose_converged_runs_cannot_be_scored_fails_and_says_what_to
     assert not doubt.is_fault
 
 
+def test_a_campaign_from_before_actions_is_warned_of_a_lower_bound_and_does_not_fail():
+    stored = Verdict.model_validate_json('{"rule": "small", "step": 10, "evidence": "", "value": 1e-4}')
+    history = history_with({"small": {"metric": "res", "below": 1e-3}}, {"verdict": stored}, {"score": 0.1})
+    assert [finding.is_fault for finding in history.findings()] == [False]
+
+
+def test_a_champion_that_converged_at_once_is_doubted():
+    at_once, usual = {"score": 1, "steps": 1, "verdict": CONVERGED}, {"score": 70, "steps": 70, "verdict": CONVERGED}
+    history = history_with({"small": FINISH}, at_once, usual, usual)
+    assert "warmup" in next(_caveats(history, history.experiments))
+
+
 def test_converging_early_is_no_sign_of_a_dead_run_or_of_an_idle_rule():
     rules = {"small": FINISH, "late": {"metric": "res", "above": 1, "warmup": 50}}
     quick = {"score": 1, "steps": 10, "verdict": CONVERGED, "idle_rules": {"late": Idle.WARMUP}}
@@ -228,7 +240,7 @@ def test_converging_early_is_no_sign_of_a_dead_run_or_of_an_idle_rule():
     [({}, 7, [False]), ({}, 0.1, [True]), ({}, None, [False]), ({"action": "abort"}, 7, [])],
 )
 def test_the_results_say_when_a_lower_bound_may_have_thrown_away_converged_runs(action, score, faults):
-    lost = {"verdict": Verdict(rule="small", step=10, evidence="", value=1e-4)}
+    lost = {"verdict": Verdict(rule="small", step=10, evidence="", value=1e-4, cause=StopCause.DIVERGED)}
     history = history_with({"small": {"metric": "res", "below": 1e-3, **action}}, lost, {"score": score})
     assert [finding.is_fault for finding in history.findings()] == faults
     assert any('action = "finish"' in caveat for caveat in _caveats(history, [])) == bool(faults)
