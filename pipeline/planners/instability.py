@@ -22,8 +22,8 @@ def instabilities(outcomes: Outcomes) -> tuple[Mask, Array]:
     """Which runs were unstable, and by how much.
 
     Growth is exponential, so the sooner a run was lost, the further out it was. A poor survivor whose metric was
-    growing was just outside: only the end of the run saved it. A pruned run was stable, unless its metric was growing
-    too. It is then taken to have gone on at that rate.
+    growing was just outside: only the end of the run saved it. A pruned run was stable, unless its metric had
+    begun to climb. It is then taken to have gone on at that pace.
     """
     scores, done = outcomes["merit"], outcomes["done"]
     # Until runs finish, the search is for those that last, whatever stops the others.
@@ -34,12 +34,14 @@ def instabilities(outcomes: Outcomes) -> tuple[Mask, Array]:
     whole_runs = steps[done & known]
     whole_run = np.median(whole_runs) if len(whole_runs) else WHOLE_RUN_GUESS * steps[known].max(initial=0)
     best = np.argmax(np.where(done, scores, -np.inf))
-    is_growing = growth > max(0, growth[best]) + DIVERGING_MARGIN
+    usual_growth = max(0, growth[best])
 
-    cut_short = outcomes["cut_short"] & has_finishers & is_growing & (steps > 0)
-    rate = growth[cut_short] / steps[cut_short]
-    growth[cut_short] = rate * np.maximum(whole_run, steps[cut_short])
-    steps[cut_short] = MAX_GROWTH / rate
+    pace = outcomes["pace"]
+    cut_short = outcomes["cut_short"] & has_finishers & (pace > 0) & (steps > 0)
+    loss_step = steps[cut_short] * (1 + np.maximum(MAX_GROWTH - growth[cut_short], 0) / pace[cut_short])
+    growth[cut_short] += pace[cut_short] * np.maximum(whole_run / steps[cut_short] - 1, 0)
+    steps[cut_short] = loss_step
+    is_growing = growth > usual_growth + DIVERGING_MARGIN
     lost = ~(done | pruned) | (cut_short & (growth > MAX_GROWTH))
 
     # A run that reported nothing counts as lost at the earliest step at which any was.

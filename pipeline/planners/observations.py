@@ -22,10 +22,11 @@ MAX_GUESSES = 500  # The latest so many pruned runs get a guess. The models leav
 # `steps` is NaN for an earlier result that does not give them. `distance` is that of the run from its position.
 # A pruned run's merit is a guess, between `worse` and `better`, or NaN. A finished run's three are the same.
 # A run was `cut_short` if it was stopped for being behind, and so sooner than for diverging, whichever it was doing.
+# `pace` is what such a metric would add to its `growth` if the run went on for as long again.
 _OUTCOME = np.dtype(
     [
         *((name, bool) for name in ("ended", "done", "pruned", "cut_short")),
-        *((name, float) for name in ("worse", "merit", "better", "steps", "growth", "distance")),
+        *((name, float) for name in ("worse", "merit", "better", "steps", "growth", "pace", "distance")),
     ]
 )
 Outcomes = NDArray[np.void]
@@ -102,7 +103,8 @@ class Observations:
             is_done, steps = False, lost_after
         is_cut_short = is_pruned or (run.verdict is not None and run.verdict.rule == PRUNE)
         flags = True, is_done, is_pruned, is_cut_short
-        self.outcomes[row] = *flags, merit, merit, merit, steps, self._growth(run), distance
+        pace = max((curve.pace for metric, curve in run.curves.items() if metric in self._guarded), default=0.0)
+        self.outcomes[row] = *flags, merit, merit, merit, steps, self._growth(run), pace, distance
         self._runs[row] = run
 
     def _growth(self, run: Experiment) -> float:

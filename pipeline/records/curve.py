@@ -18,7 +18,7 @@ def window_of(progress: float) -> int:
     return math.ceil(WINDOWS_PER_DOUBLING * math.log2(progress))
 
 
-def end_of(window: int) -> float:
+def end_of(window: float) -> float:
     return float(2 ** (window / WINDOWS_PER_DOUBLING))
 
 
@@ -43,6 +43,15 @@ class Curve(Record):
     def last(self) -> int:
         """The window of the last mean."""
         return self.first + len(self.means) - 1
+
+    @property
+    def pace(self) -> float:
+        """If it ends in a climb, the logarithm of its growth in as much progress again at that rate. Otherwise 0."""
+        means = self.means[-WINDOWS_PER_DOUBLING:]
+        if len(means) < WINDOWS_PER_DOUBLING or means[0] <= 0 or means != sorted(means):
+            return 0.0
+        span = end_of(self.last - 0.5) - end_of(self.last - len(means) + 0.5)  # Between the windows' middles.
+        return (math.log(means[-1]) - math.log(means[0])) * self.length / span
 
     @property
     def is_exploding(self) -> bool:
