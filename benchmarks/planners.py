@@ -60,7 +60,7 @@ def measure(name: str, planners: list[str], seeds: range, size: int, cache: Cach
             results[peer] = known
     for ours, abort in OURS.items():
         if ours in planners:
-            campaigns = (Campaign(name, study_of(name, "bayes", seed, **abort)) for seed in seeds)
+            campaigns = (Campaign(PROBLEMS[name].solve, study_of(name, "bayes", seed, **abort)) for seed in seeds)
             results[ours] = [pursue(campaign, target, size) for campaign in campaigns]
     return results
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.planners import OURS
+from benchmarks.problems import PROBLEMS
 from benchmarks.simulation import BUDGETS, Campaign, study_of
 from pipeline.planners import Planning
 from pipeline.report.terminal import show_table
@@ -19,7 +20,7 @@ REPEATS = 3
 
 def after_random_runs(name: str, ours: str, count: int) -> Campaign:
     """They come in rounds, so that the later ones can be pruned."""
-    campaign = Campaign(name, study_of(name, "random", **OURS[ours]))
+    campaign = Campaign(PROBLEMS[name].solve, study_of(name, "random", **OURS[ours]))
     for _ in range(count // RANDOM_ROUND):
         campaign.play_round(RANDOM_ROUND)
     campaign.planning = Planning(study_of(name, "bayes", **OURS[ours]), Path())

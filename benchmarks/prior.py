@@ -31,7 +31,7 @@ SOURCES = {
 def earlier_results(name: str, source: str, seed: int) -> list[Experiment]:
     planner, columns = SOURCES[source]
     spec = study_of(name, planner, seed + EARLIER_SEED_OFFSET)
-    campaign = Campaign(name, spec)
+    campaign = Campaign(PROBLEMS[name].solve, spec)
     for _ in range(EARLIER_RESULTS // ROUND_SIZE):
         campaign.play_round()
     with tempfile.NamedTemporaryFile("w", suffix=".csv", newline="") as file:
@@ -61,11 +61,13 @@ def main() -> None:
     for name in options.problems:
         target, _ = survey(name)
         specs = {seed: study_of(name, "bayes", seed) for seed in seeds}
-        cold = [pursue(Campaign(name, spec), target) for spec in specs.values()]
+        cold = [pursue(Campaign(PROBLEMS[name].solve, spec), target) for spec in specs.values()]
         row = [name, described(cold)]
         for source in SOURCES:
             priors = {seed: earlier_results(name, source, seed) for seed in seeds}
-            warm = [pursue(Campaign(name, specs[seed], prior), target) for seed, prior in priors.items()]
+            warm = [
+                pursue(Campaign(PROBLEMS[name].solve, specs[seed], prior), target) for seed, prior in priors.items()
+            ]
             short = [run for run, prior in zip(warm, priors.values(), strict=True) if not reaches(prior, target)]
             already_there[source] += len(warm) - len(short)
             if short:

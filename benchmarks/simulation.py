@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from benchmarks.problems import PROBLEMS, STEPS, THRESHOLD
+from benchmarks.problems import PROBLEMS, THRESHOLD
 from pipeline.planners import Planning
 from pipeline.records.experiment import Candidate, Experiment
 from pipeline.records.history import History
@@ -20,6 +20,8 @@ ROUND_SIZE = 6
 BUDGETS = {6: 30_000, 64: 150_000}  # By the size of a round, the steps after which a search gives up.
 MAX_RUNS = 2000  # It also ends a search that stops nearly every run at once, whose planning would take minutes.
 SURVEY_BATCH = 1000
+
+Solve = Callable[[list[dict[str, Any]]], tuple[np.ndarray, np.ndarray]]  # From points to their traces and scores.
 
 
 class Result(NamedTuple):
@@ -56,7 +58,7 @@ def survey(name: str) -> tuple[float, float]:
 
 
 def outcome(spec: CampaignSpec, candidate: Candidate, trace: np.ndarray, score: float, lessons: Lessons) -> Experiment:
-    watch, ending = Watch(spec.abort, lessons), {"status": "done", "score": score, "steps": STEPS}
+    watch, ending = Watch(spec.abort, lessons), {"status": "done", "score": score, "steps": len(trace)}
     for step, size in enumerate(trace.tolist(), 1):
         if verdict := watch.judge(step, {"size": size}):
             ending = {"status": "aborted", "verdict": verdict, "steps": step}
@@ -66,8 +68,8 @@ def outcome(spec: CampaignSpec, candidate: Candidate, trace: np.ndarray, score: 
 
 
 class Campaign:
-    def __init__(self, name: str, spec: CampaignSpec, prior: Sequence[Experiment] = ()) -> None:
-        self.problem, self.spec = PROBLEMS[name], spec
+    def __init__(self, solve: Solve, spec: CampaignSpec, prior: Sequence[Experiment] = ()) -> None:
+        self.solve, self.spec = solve, spec
         self.history, self.planning, self.learner = History(spec), Planning(spec, Path()), Learner(spec)
         self.history.prior = list(prior)
 
@@ -86,7 +88,7 @@ class Campaign:
     def play_round(self, size: int = ROUND_SIZE) -> None:
         candidates, lessons = self.plan(size)
         self.history.plan(candidates)
-        for each in zip(candidates, *self.problem.solve([candidate.params for candidate in candidates]), strict=True):
+        for each in zip(candidates, *self.solve([candidate.params for candidate in candidates]), strict=True):
             self.history.add(run := outcome(self.spec, *each, lessons))
             self.learner.add(run)
 

@@ -18,12 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.problems import PROBLEMS
-from pipeline.planners import Planning
-from pipeline.records.experiment import Experiment
-from pipeline.records.history import History
+from benchmarks.simulation import Campaign
 from pipeline.report.terminal import show_table
-from pipeline.rules import Watch
-from pipeline.rules.learner import Learner
 from pipeline.study import usercode
 from pipeline.study.abort import AUTO
 from pipeline.study.load import load_study
@@ -32,7 +28,6 @@ from pipeline.study.model import CampaignSpec
 EXAMPLE = Path(__file__).parent.parent / "examples" / "overshoot.toml"
 NAMES = ["overshoot", *PROBLEMS]
 GRID = (3, 10, 100, 1e4, 1e6)
-ROUND_SIZE = 6
 SURVEYED = {"overshoot": 500} | {name: problem.surveyed for name, problem in PROBLEMS.items()}  # Random points.
 STANDARD_ERRORS = 2  # Champions are as good as others if their mean rank is within so many of the difference.
 
@@ -62,29 +57,12 @@ def solve(name: str, points: list[dict[str, Any]]) -> tuple[np.ndarray, np.ndarr
     return np.reshape(sizes, (len(points), -1)), np.array(scores)
 
 
-def simulate(name: str, spec: CampaignSpec, rounds: int) -> History:
-    history, planning, learner = History(spec), Planning(spec, EXAMPLE.parent), Learner(spec)
-    for number in range(rounds):
-        history.plan(candidates := planning.next(history, ROUND_SIZE, ROUND_SIZE))
-        lessons = learner.lessons(number)
-        for candidate, trace, score in zip(candidates, *solve(name, [each.params for each in candidates]), strict=True):
-            watch = Watch(spec.abort, lessons)
-            for step, size in enumerate(trace.tolist(), 1):
-                if verdict := watch.judge(step, {"size": size}):
-                    break
-            end = {"status": "aborted", "verdict": verdict} if verdict else {"status": "done", "score": score}
-            seen = {"steps": step, "initial": {"size": trace[0]}, "metrics": {"size": size}, "curves": watch.curves()}
-            history.add(run := Experiment(**dict(candidate), **end, **seen))
-            learner.add(run)
-    return history
-
-
 def campaign(name: str, threshold: float | str, seed: int, rounds: int) -> Outcome:
-    spec = study_of(name, threshold, seed)
-    history = simulate(name, spec, rounds)
-    limit = Learner(spec, history.experiments).lessons(rounds).threshold.limit
-    score = history.champion.score if history.champion else math.inf
-    return Outcome(score, history.steps, limit.threshold if limit else math.nan)
+    played = Campaign(functools.partial(solve, name), study_of(name, threshold, seed))
+    for _ in range(rounds):
+        played.play_round()
+    limit = played.learner.lessons(rounds).threshold.limit
+    return Outcome(played.best, played.steps, limit.threshold if limit else math.nan)
 
 
 @functools.cache
