@@ -81,6 +81,11 @@ def test_a_metric_that_says_nothing_seldom_prunes():
     assert pruned <= 4
 
 
+def test_tied_scores_teach_no_order():
+    diverged = [(falling(-decades), 0) for decades in (20, 30, 40)]
+    assert after([(falling(7 - decades), 1) for decades in range(1, 7)] + diverged, falling(0.5)).status is Status.DONE
+
+
 def test_where_curves_have_crossed_a_slow_starter_is_spared_and_a_fast_one_does_not_set_the_bar():
     def late(delay):
         """The longer it waits, the further it gets."""

@@ -14,7 +14,7 @@ from pipeline.records.steps import RESTART_STRIDES
 
 UNITS = ("steps", "core_seconds")
 EARLY_END = 0.5  # A champion that did less than this share of its peers' work is pointed out.
-EARLY_CONVERGENCE = 0.1  # The same for one that converged, which a good run may do soon.
+EARLY_CONVERGENCE = 0.05  # The same for one that converged, which a good run may do soon.
 MANY_FAILURES = 0.25  # Of a campaign's runs.
 MANY_FAILURES_AT_LEAST = 2  # One failure is never many, however small the campaign.
 MAX_LONE_STEP_IN_RUNS = 2  # A first step beyond this many finished runs' steps may include an earlier run's.
@@ -110,14 +110,15 @@ def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
     if champion is None:
         yield from doubts
         return
-    usual = _ended_early(champion, done)
     if champion.cause is StopCause.CONVERGED:
+        converged = [run for run in done if run.cause is StopCause.CONVERGED]
+        usual = _ended_early(champion, converged if len(converged) > 1 else done)
         if usual and champion.steps < EARLY_CONVERGENCE * usual:
             yield (
                 f"the champion {champion.id} converged far sooner than its peers, after {champion.steps:g} steps "
                 f"against {usual:g}. If its metric only began within the bound, give the rule a warmup"
             )
-    elif usual and not spec.experiment.success:
+    elif (usual := _ended_early(champion, done)) and not spec.experiment.success:
         cure = "set experiment.success" if spec.experiment.command else "have the function raise an error then"
         yield (
             f"the champion {champion.id} ended far sooner than its peers, after {champion.steps:g} steps against "

@@ -26,7 +26,7 @@ class Deadline:
     def evidence(self, step: float = 0, seconds: float = 0, score: float | None = None) -> str:
         """Why a run that has got this far cannot win, or "" if it still may."""
         if score is not None and self.score is not None and self.sign * score < self.sign * self.score:
-            return f"the score is what a run takes, and at {score:g} it has taken more than {self.champion}"
+            return f"its score of {score:g} can only get worse, and is already behind that of {self.champion}"
         if step > self.step:
             return f"the score is the steps taken, and it has taken more than {self.champion}"
         if seconds > self.seconds:

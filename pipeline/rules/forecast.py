@@ -17,11 +17,11 @@ from pipeline.records.standing import best_first
 from pipeline.rules.hypotheses import Guess, Hypotheses
 from pipeline.rules.pruning import READINGS, Cutoffs, Rung, readings
 
-MIN_FINISHED = 2  # Fewer runs have no order to learn from.
+MIN_SCORES = 2  # Fewer different scores have no order to learn from.
 FIRST_RUNG = 0.12  # As a share of the champion's length.
 ABOUT_TO_FINISH = 0.8  # No run is pruned between this share of a finished run's length and its end.
 LEAST_CHANCE = 0.3  # A run is pruned if its chance to beat the champion is less than this...
-FULL_CHANCE_FROM = 0.35  # ...or, before this share of the champion's length, a part of it, as waiting is still cheap.
+FULL_CHANCE_FROM = 0.5  # ...or, before this share of the champion's length, a part of it, as waiting is still cheap.
 # Only a finished run can show that the forecast is wrong. Each round without one multiplies the least chance by this.
 RELAXATION = 0.4
 CLEAR = 0.7  # The results call a metric telling once one direction is more probable than the other by this much.
@@ -41,6 +41,7 @@ class Forecast:
         self._metric, self._sign = metric, sign
         outlined = [run for run in runs if metric in run.curves and run.curves[metric].means]
         self._finished = best_first(outlined, sign)
+        self._has_order = len({run.score for run in self._finished}) >= MIN_SCORES
         self._curves = [run.curves[metric] for run in self._finished]
         self._lost = [run.curves[metric] for run in outlined if run.cause is StopCause.DIVERGED]
         last_finished = max((run.round for run in self._finished), default=0)
@@ -61,7 +62,7 @@ class Forecast:
 
     def guesses(self, curves: Mapping[str, Curve]) -> dict[str, Guess]:
         """What runs that were cut short would have scored, for those that the finished runs can be compared with."""
-        if len(self._finished) < MIN_FINISHED:
+        if not self._has_order:
             return {}
         by_window: dict[int, dict[str, Curve]] = defaultdict(dict)
         for name, curve in curves.items():
@@ -73,7 +74,7 @@ class Forecast:
         return found
 
     def _rungs(self) -> dict[int, Rung]:
-        if len(self._finished) < MIN_FINISHED:
+        if not self._has_order:
             return {}
         length, rungs = self._curves[0].length, {}
         for number in range(window_of(FIRST_RUNG * length), window_of(length)):
@@ -97,7 +98,7 @@ class Forecast:
         so_far = (curve.means[: max(number - curve.first + 1, 0)] for curve in self._curves)
         is_logarithmic = min(itertools.chain(*so_far), default=0) > 0
         finished = _readings(dict(enumerate(self._curves)), number, is_logarithmic)
-        if 0 not in finished or len(finished) < MIN_FINISHED:
+        if 0 not in finished or len(finished) < MIN_SCORES:
             return None
         lost = _readings(dict(enumerate(self._lost)), number, is_logarithmic)
         hypotheses = Hypotheses(

@@ -50,7 +50,7 @@ class Hypotheses:
         prior = np.outer([1, AGAINST_THE_TREND] if champion_falls else [AGAINST_THE_TREND, 1], SCALES).ravel()
         prior *= (1 - SAYS_NOTHING) / (READINGS * prior.sum())
         strengths = (np.vstack([finished, lost]) - finished[0])[:, :, None] / scales
-        weights = prior * _likelihood_ratio(strengths, min(PLACES, len(finished)))
+        weights = prior * _likelihood_ratio(strengths, sign * scores)
         probabilities = weights / (weights.sum() + SAYS_NOTHING)
         credible = np.argwhere((probabilities >= NEGLIGIBLE) & np.isfinite(scales)).tolist()
         self.credible = [
@@ -82,11 +82,18 @@ class Hypotheses:
         return [Guess(*each) for each in (self._sign * found).tolist()]
 
 
-def _likelihood_ratio(strengths: Array, places: int) -> Array:
-    """How much likelier than by chance the first runs take those places. Axis 0 has the runs, best first."""
-    of_the_rest = np.logaddexp.accumulate(strengths[::-1], axis=0)[::-1]
-    rivals = len(strengths) - np.arange(places)
-    return np.asarray(np.exp((strengths - of_the_rest)[:places].sum(axis=0)) * rivals.prod())
+def _likelihood_ratio(strengths: Array, merits: Array) -> Array:
+    """How much likelier than by chance the best runs beat those behind them. Axis 0 has the runs, best first.
+
+    Runs with the same score are no rivals of each other. Those beyond the `merits` are the lost ones.
+    """
+    from_here_on = np.logaddexp.accumulate(strengths[::-1], axis=0)[::-1]
+    log_ratio = np.zeros(strengths.shape[1:])
+    for own, merit in zip(strengths, merits[:PLACES], strict=False):
+        first_behind = int(np.sum(merits >= merit))
+        if rivals := len(strengths) - first_behind:
+            log_ratio += own - np.logaddexp(own, from_here_on[first_behind]) + np.log(rivals + 1)
+    return np.exp(log_ratio)
 
 
 def _extrapolated(points: Array, known: Array, values: Array) -> Array:
