@@ -36,10 +36,11 @@ def test_the_readme_takes_a_new_solver_from_a_sweep_to_a_job_script(tmp_path):
     write_files(section, tmp_path)
     _, replayed, scripts = (run(*command, cwd=tmp_path).output for command in commands(section))
     campaigns = list(summary(tmp_path / "runs" / "study").values())
-    # The best rate is 1/30. The planner's first point is 0.01, and it must get closer by learning from round 0.
-    assert [campaign["champion"]["params"]["rate"] for campaign in campaigns] == [pytest.approx(1 / 30, rel=0.2)] * 6
+    # The best rate is 2/31, just short of diverging. The planner's first point is 0.01.
+    assert [campaign["champion"]["params"]["rate"] for campaign in campaigns] == [pytest.approx(2 / 31, rel=0.1)] * 6
     assert all(campaign["champion"]["score"] > campaign["history"][0] for campaign in campaigns)
-    assert all(tight["steps"] < loose["steps"] for tight, loose in zip(campaigns[:3], campaigns[3:], strict=True))
+    assert all(campaign["causes"]["pruned"] and campaign["steps"] < 0.7 * 60 * 200 for campaign in campaigns)
+    assert [bool(campaign.get("threshold")) for campaign in campaigns] == [True] * 3 + [False] * 3
     assert "steps saved" in replayed
     assert "qsub -q debug -A A" in scripts
 
@@ -48,7 +49,7 @@ def test_the_readme_takes_a_new_solver_from_a_sweep_to_a_job_script(tmp_path):
 def test_the_study_page_runs_with_its_planners_and_the_llm_pages_table(tmp_path):
     for name in ("solver", "study"):
         write_files(page(name), tmp_path)
-    study, rules = tables(page("study"))
+    study, rules, *_ = tables(page("study"))
     (tmp_path / "rules.toml").write_text(study + rules)
     assert set(load_study(tmp_path / "rules.toml").points[0].spec.abort.rules) == {"blowup", "energy", "fatal"}
     llm = tables(page("llm"))[0]

@@ -90,3 +90,16 @@ def test_a_sweep_of_format_3_keeps_its_accounts_amendments_and_earlier_results()
     )
     assert (len(history.prior), len(history.amendments), len(history.barred)) == (3, 1, 2)
     assert history.experiments[0].resumed_steps > 0
+
+
+def test_a_sweep_of_format_4_keeps_its_causes_and_what_it_had_learnt(tmp_path):
+    stored = ROOT / "tests" / "stored" / "format4"
+    out = shutil.copytree(
+        stored, tmp_path / "out", ignore=shutil.ignore_patterns("*.csv", "summary.json", "result.json")
+    )
+    assert main(["report", str(out)]) == 0
+    assert within(rows(stored / "experiments.csv"), runs := rows(out / "experiments.csv"))
+    assert {"diverged", "pruned", "converged"} <= {run["cause"] for run in runs}
+    (before,), (after,) = (json.loads((each / "summary.json").read_text())["campaigns"] for each in (stored, out))
+    assert (after["champion"], after["causes"]) == (before["champion"], before["causes"])
+    assert after["pruning"]["better"] == "lower" and after["threshold"]["value"] > 0
