@@ -73,9 +73,9 @@ def survey(name: str) -> np.ndarray:
     return np.sort(np.nan_to_num(solve(name, points)[1], nan=math.inf))
 
 
-def log_ranks(name: str, outcomes: list[Outcome]) -> np.ndarray:
+def log_ranks(name: str, champions: list[float]) -> np.ndarray:
     scores = survey(name)
-    return np.log((np.searchsorted(scores, [each.score for each in outcomes]) + 1) / len(scores))
+    return np.log((np.searchsorted(scores, champions) + 1) / len(scores))
 
 
 def is_as_good(ranks: np.ndarray, others: np.ndarray) -> bool:
@@ -86,7 +86,7 @@ def is_as_good(ranks: np.ndarray, others: np.ndarray) -> bool:
 def report(results: dict[str, dict[float | str, list[Outcome]]]) -> None:
     rows, rank_ratios, step_ratios = [], [], []
     for name, outcomes in results.items():
-        ranks = {threshold: log_ranks(name, each) for threshold, each in outcomes.items()}
+        ranks = {threshold: log_ranks(name, [run.score for run in each]) for threshold, each in outcomes.items()}
         steps = {threshold: statistics.fmean(run.steps for run in each) for threshold, each in outcomes.items()}
         leader = min(GRID, key=lambda threshold: ranks[threshold].mean())
         best = min((each for each in GRID if is_as_good(ranks[each], ranks[leader])), key=steps.__getitem__)
