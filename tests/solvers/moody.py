@@ -42,10 +42,10 @@ def uneven(x, report):
 
 
 def creeps(x, report):
-    """Above 0.5 it spends two seconds between a tenth of the threshold and the threshold, and then passes it."""
+    """Above 0.5 it spends six seconds between a tenth of the threshold and the threshold, and then passes it."""
     for step in range(1, 31 if x > 0.5 else 3):
         report(step, size=9 * 1.1**step if x > 0.5 else 1)
-        time.sleep(0.08)
+        time.sleep(0.24)
     return {"score": x, "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", "")}
 
 
