@@ -268,21 +268,28 @@ def test_try_shows_the_score_at_convergence(tmp_path, capsys, score, code, words
 def test_a_campaign_finds_the_fewest_steps_to_converge(tmp_path, out):
     study = write_study(tmp_path, {"function": "settling.py:run", "keep_runs": "best"})
     run("pipeline.sweep", SOLVERS.parents[1] / "site_configs" / "local.py", study, "--out", out, cwd=tmp_path)
-    for row in (table := rows(out / "experiments.csv")):
+    table = rows(out / "experiments.csv")
+    best_of_first_round = min(float(row["score"]) for row in table[:4])
+    for row in table:
         steps = math.ceil(math.log(1e-3) / math.log(float(row["param.x"])) + 1e-9)
-        assert (row["status"], row["cause"]) == ("done", "converged")
-        assert float(row["score"]) == float(row["steps"]) == pytest.approx(steps, abs=1)
-    assert summary(out)["main"]["causes"]["converged"] == len(table) == 8
+        if row["round"] == "1" and steps > best_of_first_round + 1:
+            assert (row["cause"], float(row["steps"])) == ("pruned", best_of_first_round + 1)
+        else:
+            assert (row["status"], row["cause"]) == ("done", "converged")
+            assert float(row["score"]) == float(row["steps"]) == pytest.approx(steps, abs=1)
+    causes = summary(out)["main"]["causes"]
+    assert causes["pruned"] > 0 and causes["converged"] + causes["pruned"] == len(table) == 8
 
     campaign = Folder(out).campaigns["main"]
     assert champion_alone(campaign).points[0].spec.abort.finishing
     history = campaign.history()
+    converged = [each for each in history.experiments if each.cause is StopCause.CONVERGED]
 
     def barred(**abort):
         frozen = campaign.frozen.model_copy(update={"spec": campaign.spec.model_copy(update={"abort": Abort(**abort)})})
-        return list(_held_against(frozen, campaign, history, history.experiments).values())
+        return list(_held_against(frozen, campaign, history, converged).values())
 
     assert barred(metric="res", threshold=5, rules={"small": FINISH}) == []
     assert barred(rules={"renamed": FINISH}) == []
     for rules in ({}, {"small": {**FINISH, "below": 1e-30}}, {"small": {**FINISH, "below": 0.95}}):
-        assert barred(rules=rules) == ["unchecked"] * 8
+        assert barred(rules=rules) == ["unchecked"] * len(converged)

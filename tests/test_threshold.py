@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.threshold import simulate, study_of
+from benchmarks.threshold import campaign
 from pipeline.errors import InputError
 from pipeline.records.experiment import StopCause
 from pipeline.rules import Lessons, Watch
@@ -165,4 +165,4 @@ def test_auto_is_the_only_word_that_a_threshold_may_be():
 
 
 def test_it_finds_the_overshooting_examples_best_runs():
-    assert simulate("overshoot", study_of("overshoot"), 6).champion.score < -6
+    assert campaign("overshoot", "auto", seed=0, rounds=6).score < -6

@@ -6,7 +6,6 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.rules import Lessons
-from pipeline.rules.forecast import Forecast
 from pipeline.rules.learner import Learner, examples
 from pipeline.rules.threshold import learn_threshold
 from pipeline.study.abort import PRUNE
@@ -37,6 +36,8 @@ def learnt_pruning(campaign: Campaign, history: History) -> dict[str, Any] | Non
     metric, sign = campaign.spec.abort.prune, campaign.spec.experiment.sign
     if metric is None:
         return None
+    from pipeline.rules.forecast import Forecast  # It brings NumPy, which a report under a memory limit loads last.
+
     first_sign = Forecast(metric, _examples(campaign, history, len(history.rounds)), sign).first_sign()
     pruned = sum(
         bool(run.verdict and run.verdict.rule == PRUNE and run.cause is StopCause.PRUNED) for run in history.experiments

@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -15,10 +15,11 @@ from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR_ROUND
 from pipeline.records.standing import best_first
-from pipeline.rules.guesses import guesses
-from pipeline.rules.hypotheses import Guess
 from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import Parameter
+
+if TYPE_CHECKING:
+    from pipeline.rules.hypotheses import Guess
 
 MAX_ASKED = 12
 MAX_RATIONALE = 300
@@ -117,6 +118,8 @@ def _usable(plan: Plan, history: History) -> list[tuple[dict[str, Any], str]]:
 
 def _prompt(history: History, count: int, tokens: int) -> Messages:
     """The prompt with as many of the best and the latest runs as fit in `tokens`, and at least one of each."""
+    from pipeline.rules.guesses import guesses  # The head imports this module too, and needs no NumPy.
+
     spec, runs = history.spec, [*history.prior, *history.experiments]
     scored = best_first(runs, spec.experiment.sign)
     guessed = guesses(spec, runs, runs[-SHOWN_RUNS:])
@@ -128,7 +131,7 @@ def _prompt(history: History, count: int, tokens: int) -> Messages:
     return prompt
 
 
-def _messages(spec: CampaignSpec, runs: list[Experiment], guessed: dict[str, Guess], count: int) -> Messages:
+def _messages(spec: CampaignSpec, runs: list[Experiment], guessed: dict[str, "Guess"], count: int) -> Messages:
     question = {
         "parameters": {name: _domain(free) for name, free in spec.free.items()},
         "runs": [_described(run, spec, guessed.get(run.id)) for run in runs],
@@ -147,7 +150,7 @@ def _domain(free: Parameter) -> str:
     return f"{free.domain} on a log scale" if free.log else free.domain
 
 
-def _described(run: Experiment, spec: CampaignSpec, guess: Guess | None) -> dict[str, Any]:
+def _described(run: Experiment, spec: CampaignSpec, guess: "Guess | None") -> dict[str, Any]:
     """Numbers, and names from the study. A solver's own words could steer other runs, so they stay out."""
     showable = {name: value for name, value in run.params.items() if _may_be_shown(name, value, spec)}
     described: dict[str, Any] = {"params": _rounded(showable, spec)}

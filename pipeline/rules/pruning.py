@@ -1,4 +1,4 @@
-"""Applying what has been learnt about pruning to one run. Keepers import this, so it needs no NumPy."""
+"""Applying what has been learnt about pruning to one run. Every supervisor imports this, so it uses no NumPy."""
 
 import math
 from collections.abc import Sequence
