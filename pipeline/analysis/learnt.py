@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from pipeline.records.campaign import Campaign
+from pipeline.records.campaign import Campaign, Result
 from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.rules import Lessons
 from pipeline.rules.learner import Learner, examples
 from pipeline.rules.threshold import learn_threshold
 from pipeline.study.abort import PRUNE
+from pipeline.study.model import CampaignSpec
 
 
 def lessons_of(campaign: Campaign, history: History, number: int) -> Lessons:
@@ -16,12 +17,16 @@ def lessons_of(campaign: Campaign, history: History, number: int) -> Lessons:
     return Learner(campaign.spec, _examples(campaign, history, number)).lessons(number)
 
 
-def learnt_threshold(campaign: Campaign, history: History) -> dict[str, Any] | None:
-    """What `threshold = "auto"` has learnt from all runs so far, as `summary.json` has it. None for any other."""
-    metric = campaign.spec.abort.auto_metric
-    if metric is None:
-        return None
-    limit = learn_threshold(campaign.spec, _examples(campaign, history, len(history.rounds))).limit
+def add_what_was_learnt(result: Result, campaign: Campaign, history: History) -> None:
+    """What `threshold = "auto"` and `prune` have learnt from all runs so far, as `summary.json` has it."""
+    spec, abort = campaign.spec, campaign.spec.abort
+    runs = _examples(campaign, history, len(history.rounds)) if abort.auto_metric or abort.prune else []
+    result.threshold = _threshold(spec, abort.auto_metric, runs, history) if abort.auto_metric else None
+    result.pruning = _pruning(spec, abort.prune, runs, history) if abort.prune else None
+
+
+def _threshold(spec: CampaignSpec, metric: str, runs: list[Experiment], history: History) -> dict[str, Any]:
+    limit = learn_threshold(spec, runs).limit
     aborted = sum(bool(run.verdict and run.verdict.rule == "threshold") for run in history.experiments)
     found = {"metric": metric, "value": None, "peak": None, "peak_run": None, "grace": None, "aborted": aborted}
     if limit is None:
@@ -31,14 +36,10 @@ def learnt_threshold(campaign: Campaign, history: History) -> dict[str, Any] | N
     return found | numbers | {"text": text}
 
 
-def learnt_pruning(campaign: Campaign, history: History) -> dict[str, Any] | None:
-    """What `prune` has learnt from all runs so far, as `summary.json` has it. None without that setting."""
-    metric, sign = campaign.spec.abort.prune, campaign.spec.experiment.sign
-    if metric is None:
-        return None
+def _pruning(spec: CampaignSpec, metric: str, runs: list[Experiment], history: History) -> dict[str, Any]:
     from pipeline.rules.forecast import Forecast  # It brings NumPy, which a report under a memory limit loads last.
 
-    first_sign = Forecast(metric, _examples(campaign, history, len(history.rounds)), sign).first_sign()
+    first_sign = Forecast(metric, runs, spec.experiment.sign).first_sign()
     pruned = sum(
         bool(run.verdict and run.verdict.rule == PRUNE and run.cause is StopCause.PRUNED) for run in history.experiments
     )
@@ -53,7 +54,7 @@ def learnt_pruning(campaign: Campaign, history: History) -> dict[str, Any] | Non
 
 def _examples(campaign: Campaign, history: History, number: int) -> list[Experiment]:
     """A lean history has no curves, so the journal is read again for the few runs that are learnt from."""
-    earlier = [run for run in history.comparable if run.round < number and run.id not in history.barred]
+    earlier = [run for run in history.unbarred if run.round < number]
     wanted = {run.id: run.status for run in examples(earlier, campaign.spec.experiment.sign)}
     ended = (entry.ended for entry in campaign.journal() if entry.ended)
     whole = {run.id: run for run in ended if wanted.get(run.id) is run.status}

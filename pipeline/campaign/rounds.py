@@ -58,8 +58,7 @@ class Rounds:
         # A run, its control and its second try may not fit in one job, so an earlier job's try counts.
         self._outage_test = OutageTest(campaign.spec.abort, earlier, tried_twice=history.restarted)
         peers = RecordedPeers(campaign.spec.abort, earlier, TraceIndex(campaign.traces_path))
-        # A run that cannot be champion must not set the bar for others.
-        self._learner = Learner(campaign.spec, (run for run in earlier if run.id not in history.barred), peers)
+        self._learner = Learner(campaign.spec, history.unbarred, peers)
         self._outstanding = 0  # The attempts that the dispatcher has yet to deliver.
         self._held_back: dict[str, Ended] = {}  # By the outage test.
         self._interruptions: dict[str, list[str]] = defaultdict(list)  # By run, the reasons.

@@ -169,6 +169,11 @@ class History(Standing):
         return [run for run in self.experiments if self.barred.get(run.id) not in (Bar.PARAMETERS, Bar.SOLVER)]
 
     @property
+    def unbarred(self) -> list[Experiment]:
+        """The finished runs that no amendment has barred, in order of id. Only these may set the bar for others."""
+        return [run for run in self.experiments if run.id not in self.barred]
+
+    @property
     def round_bests(self) -> list[float | None]:
         """Each round's best score, or None where no run survived."""
         return [run.score if (run := self._round_bests.get(number)) else None for number in range(len(self.rounds))]

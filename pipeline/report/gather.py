@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.analysis.compare import compare
 from pipeline.analysis.cost import sweep_cost
-from pipeline.analysis.learnt import learnt_pruning, learnt_threshold
+from pipeline.analysis.learnt import add_what_was_learnt
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
 from pipeline.memory import explaining_memory_errors
@@ -27,8 +27,7 @@ def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, Recording]]:
         result = campaign.result(history)
         result.damage += campaign.damage_to_logs(history, recording.traces)
         result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
-        result.threshold = learnt_threshold(campaign, history)
-        result.pruning = learnt_pruning(campaign, history)
+        add_what_was_learnt(result, campaign, history)
         result.output = campaign.outputs.description(result.champion.id) if result.champion else None
         yield Sample.of(campaign, result, history), recording
 

@@ -13,8 +13,9 @@ class Prospects:
         self._curves = {metric: CurveBuilder() for metric in sorted(abort.outlined)}
         if abort.auto_metric:
             self._curves[abort.auto_metric] = CurveBuilder(extent_after=abort.warmup)
-        self._guarded = abort.guarded
+        self._abort = abort
         self._cutoffs, self._deadline = lessons.cutoffs, lessons.deadline
+        self.has_work = bool(self._curves or self._deadline)
         self.most_seconds = lessons.deadline.seconds if lessons.deadline else math.inf
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
@@ -34,7 +35,7 @@ class Prospects:
 
     def with_true_cause(self, verdict: Verdict) -> Verdict:
         """A run that blows up also falls behind, and may be stopped for that first. It has diverged all the same."""
-        curve = self._curves.get(verdict.metric or "") if verdict.metric in self._guarded else None
+        curve = self._curves.get(verdict.metric or "") if verdict.metric in self._abort.guarded else None
         if curve is None or not curve.build().is_exploding:
             return verdict
         evidence = f"{verdict.evidence}, and is growing exponentially"

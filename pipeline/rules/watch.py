@@ -61,7 +61,6 @@ class Watch:
         self.silences = {name: rule for name, rule in rules.items() if rule.silence_s}
         self._fatal_lines: Counter[str] = Counter()
         self._prospects = Prospects(abort, lessons)
-        self._has_prospects = bool(abort.outlined or lessons.deadline)
         self._relented = False
 
     def judge(self, step: float, metrics: dict[str, float]) -> Verdict | None:
@@ -84,7 +83,7 @@ class Watch:
         if self._relented:  # An audited run's curves end where it was reprieved.
             return None
         verdict = self._judge_metrics(step, metrics)
-        pruned = self._prospects.judge(step, metrics) if self._has_prospects else None
+        pruned = self._prospects.judge(step, metrics) if self._prospects.has_work else None
         return verdict or (pruned and self._unless_spared(pruned))
 
     def judge_age(self, seconds: float) -> Verdict | None:
