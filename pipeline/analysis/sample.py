@@ -81,8 +81,7 @@ def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | N
     sign, target = history.spec.experiment.sign, history.spec.campaign.target
     if target is None:
         return None
-    standing = (run for run in runs if run.id not in history.barred)
-    first = next((run for run in standing if run.score is not None and sign * run.score >= sign * target), None)
+    first = next((run for run in history.unbarred if run.score is not None and sign * run.score >= sign * target), None)
     if first is None:
         return None
     spent = [run for run in runs if run.round <= first.round]

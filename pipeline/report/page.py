@@ -110,8 +110,7 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
     history = recording.history
     free, everything = campaign.spec.free, history.experiments
     leading = [run for run in everything if champion and run.id == champion.id]
-    standing = [run for run in everything if run.id not in history.barred]
-    runs = _runs_shown(standing, leading, len(free), campaigns)
+    runs = _runs_shown(history.unbarred, leading, len(free), campaigns)
     lost = [run for run in runs if run.status is not Status.DONE]
     metrics = _metrics_shown(history.reported, campaign.spec.watched, campaigns)
     points_per_metric = MAX_TRACE_POINTS // campaigns // max(len(metrics), 1)
