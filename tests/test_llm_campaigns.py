@@ -31,7 +31,7 @@ def campaign(out, *settings, **options):
 def test_a_judge_acts_or_watches_and_no_server_can_stall_a_campaign(tmp_path):
     def reply(request, _):
         time.sleep(600 * (request["model"] == "slow"))
-        planning = "candidates" in json.dumps(request["response_format"])
+        planning = "candidates" in json.dumps(request.get("response_format"))  # A greeting has no format.
         verdict = "continue" if request["model"] == "lenient" else "abort"
         return "nonsense" if planning or request["model"] == "nonsense" else json.dumps({"verdict": verdict})
 
