@@ -235,7 +235,7 @@ def test_later_rounds_have_the_new_size_and_earlier_ones_lack_nothing(sweep, siz
     history, result = campaign.history(), campaign.result()
     assert [len(history.finished(each)) for each in history.rounds] == [4, 4, size, size]
     assert (result.reason, result.damage) == ("ran 4 rounds", [])
-    assert Follower(campaign).standing.champion == history.champion
+    assert Follower(campaign).standing.leader == history.champion
 
 
 def test_another_planner_learns_from_the_old_runs_and_the_repeat(sweep):

@@ -71,7 +71,7 @@ def stopped_run(tmp_path, name, **fields):
     (folder := tmp_path / name).mkdir()
     shutil.copy(frozen, folder / "mesh")
     share_unchanged(
-        Order(name, study_of("true"), tmp_path, {}, folder, folder, inputs={"mesh": frozen}, **fields), None
+        Order(name, study_of("true"), tmp_path, {}, 1, folder, folder, inputs={"mesh": frozen}, **fields), None
     )
     return folder / "mesh"
 

@@ -101,5 +101,5 @@ def test_a_sweep_of_format_4_keeps_its_causes_and_what_it_had_learnt(tmp_path):
     assert within(rows(stored / "experiments.csv"), runs := rows(out / "experiments.csv"))
     assert {"diverged", "pruned", "converged"} <= {run["cause"] for run in runs}
     (before,), (after,) = (json.loads((each / "summary.json").read_text())["campaigns"] for each in (stored, out))
-    assert (after["champion"], after["causes"]) == (before["champion"], before["causes"])
+    assert within(before["champion"], after["champion"]) and after["causes"] == before["causes"]
     assert after["pruning"]["better"] == "lower" and after["threshold"]["value"] > 0

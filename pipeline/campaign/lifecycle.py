@@ -83,6 +83,9 @@ class Attempt:
         self.candidate = candidate
         self.lessons = lessons
         self.purpose = purpose
+        search = owner.campaign.spec.campaign
+        is_fixed = search.run_seed is not None and not candidate.confirming
+        self.seed = search.run_seed or 0 if is_fixed else search.seed_of(candidate.id)
         self.phase = Phase.WAITING
         self.key = ""  # It gets one when it starts.
         self.slot = Slot({}, 0, ())
@@ -191,6 +194,8 @@ class Attempt:
             initial={name: value for name, value in self.trace.initial().items() if name in metrics},
             # A keeper that left the verdict to the supervisor has read on.
             curves=self._watch.curves() if self._watch and self.verdict else exit.curves,
+            outputs=outcome.outputs,
+            seed=self.seed,
             audit=outcome.audit,
             has_output=outcome.has_output,
             node=",".join(hosts),

@@ -85,6 +85,7 @@ def order_for(
         spec=spec,
         base=campaign.frozen.base,
         params=candidate.params,
+        seed=attempt.seed,
         folder=folder,
         output_path=campaign.outputs.path(candidate.id),
         attempts_home=attempts_of(campaign, candidate.id).home if attempt.purpose is Purpose.EXPERIMENT else None,

@@ -25,6 +25,7 @@ class Order:
     spec: CampaignSpec
     base: Path
     params: dict[str, Any]
+    seed: int
     folder: Path
     output_path: Path  # Where its bulk output goes if the DDict is not to hold it.
     attempts_home: Path | None = None  # Without one, nothing of an earlier attempt is kept.

@@ -14,6 +14,7 @@ class Outcome:
     verdict: Verdict | None = None
     audit: Audit | None = None
     infeasible: bool = False
+    outputs: dict[str, float] = field(default_factory=dict)
     has_output: bool = False  # The solver returned arrays, whether or not they were worth storing.
 
     @classmethod

@@ -101,7 +101,9 @@ class OptunaPlanner(_AskTell):
 
         super().__init__(study)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._optuna = optuna.create_study(sampler=self.sampler(study.campaign.seed), direction=study.experiment.goal)
+        self._optuna = optuna.create_study(
+            sampler=self.sampler(study.campaign.seed), direction="maximize" if study.experiment.sign > 0 else "minimize"
+        )
         self._space: dict[str, Any] = {}
         for name, free in study.free.items():
             low, high = free.low or 0, free.high or 0
@@ -148,7 +150,7 @@ class GestPlanner(_AskTell):
 
         super().__init__(study)
         variables = {name: [0.0, 1.0] for name in study.free}
-        vocs = VOCS(variables=variables, objectives={"score": study.experiment.goal.upper()})
+        vocs = VOCS(variables=variables, objectives={"score": "MAXIMIZE" if study.experiment.sign > 0 else "MINIMIZE"})
         self._generator = self.generator(vocs, study.campaign.seed)
 
     def _ask(self, count: int) -> list[tuple[dict[str, Any], Any]]:

@@ -39,7 +39,7 @@ class Observations:
     """
 
     def __init__(self, spec: CampaignSpec) -> None:
-        self.space = Space(spec.free)
+        self.space = Space(spec)
         self.tried: set[str] = set()
         self.positions: Array = np.empty((0, self.space.axes))
         self.outcomes: Outcomes = np.zeros(0, _OUTCOME)

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.planners.gaussian_process import Array
-from pipeline.study.parameters import Parameter
+from pipeline.planners.gaussian_process import Array, Mask
+from pipeline.study.model import CampaignSpec
 
 ONE_HOT_VALUE = 0.5  # A choice's feature when it is taken. It sets how far apart a model sees two choices.
 REDRAW_CHOICE_PROBABILITY = 0.15  # That a position near a centre has a choice drawn afresh.
 
 
 class Space:
-    def __init__(self, free: dict[str, Parameter]) -> None:
-        self._free = free
+    def __init__(self, spec: CampaignSpec) -> None:
+        self._free = free = spec.free
+        self._spec, self._constraints = spec, spec.parameter_constraints
         self.axes = len(free)
         self.categorical = np.array([bool(parameter.choices) for parameter in free.values()])
 
@@ -24,6 +25,18 @@ class Space:
 
     def params(self, position: Array) -> dict[str, Any]:
         return {name: free.from_unit(at) for (name, free), at in zip(self._free.items(), position, strict=True)}
+
+    def allowed(self, positions: Array) -> Mask:
+        """Which positions keep the constraints on parameters."""
+        if not self._constraints:
+            return np.ones(len(positions), dtype=bool)
+        points = (self._spec.completed(self.params(position)) for position in positions)
+        return np.array([all(each.holds(point) for each in self._constraints) for point in points], dtype=bool)
+
+    def uniform(self, count: int, rng: np.random.Generator) -> Array:
+        """Up to `count` allowed positions from all over the space."""
+        drawn = rng.random((count, self.axes))
+        return drawn[self.allowed(drawn)]
 
     def key(self, params: Mapping[str, Any]) -> str:
         return repr([params[name] for name in self._free])

@@ -46,10 +46,26 @@ class Frozen(Record):
     edition: int = 0
 
 
+class Confirmed(Record):
+    """A champion's mean score in its confirming `runs`, with a 95% interval if they are enough for one."""
+
+    mean: float
+    low: float | None = None
+    high: float | None = None
+    runs: int
+    lost: int = 0  # Further confirming runs, which gave no score or broke a constraint.
+
+
 class Champion(Record):
     id: str
     params: dict[str, Value]
-    score: float
+    score: float  # Of the run that got it selected, which may have been lucky.
+    confirmed: Confirmed | None = None
+
+    @property
+    def estimate(self) -> float:
+        """What its parameters can be expected to score."""
+        return self.confirmed.mean if self.confirmed else self.score
 
 
 class Result(Record):
@@ -58,6 +74,9 @@ class Result(Record):
     status: CampaignStatus
     reason: str
     champion: Champion | None = None
+    front: list[str] = []  # With several objectives, the ids of the runs on it, the best in the first one first.
+    is_noisy: bool | None = None  # Whether another seed changed a run's outcome. None if that was not tried.
+    confirming_runs: int = 0  # They are in `steps` and `core_seconds`, and not in `counts`.
     history: list[float | None]
     counts: dict[str, int]
     causes: dict[str, int] = {}  # Of the runs in `counts` that were stopped and did not fail.
@@ -83,6 +102,7 @@ class Result(Record):
             status=status,
             reason=reason,
             champion=Champion(id=best.id, params=best.params, score=best.score or 0.0) if best else None,
+            front=[run.id for run in history.front] if best and history.spec.experiment.has_front else [],
             history=history.round_bests,
             counts={kind.value: history.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)},
             causes={cause.value: history.causes[cause] for cause in StopCause},

@@ -84,6 +84,18 @@ class Verdict(Record):
         return f"{self.rule}: {self.evidence} at step {self.step}"
 
 
+CONFIRM = "confirm"  # The proposer of a confirming run.
+
+
+class Confirming(Record):
+    """Marks a run that repeats another with a new seed. It has that run's round and index, but is in no round."""
+
+    number: int  # Among the campaign's confirming runs, from 1.
+    # How the campaign stood when it was planned.
+    after: int  # The runs that had ended.
+    leader: str
+
+
 class Candidate(Record):
     """Parameters proposed for one experiment, the fixed ones included."""
 
@@ -92,9 +104,16 @@ class Candidate(Record):
     params: dict[str, Value]
     proposer: str
     rationale: str = ""
+    confirming: Confirming | None = None
 
     @property
     def id(self) -> str:
+        suffix = f"-c{self.confirming.number}" if self.confirming else ""
+        return f"it{self.round}-e{self.index}{suffix}"
+
+    @property
+    def original(self) -> str:
+        """The id of the run that it confirms, or else its own."""
         return f"it{self.round}-e{self.index}"
 
     @property
@@ -128,6 +147,8 @@ class Experiment(Candidate):
     reports: int = 0
     metrics: dict[str, float] = {}
     initial: dict[str, float] = {}
+    outputs: dict[str, float] = {}  # The scalars that it returned, but for the score.
+    seed: int | None = None  # Formats 1 to 4 have none.
     curves: dict[str, Curve] = {}  # Of the metrics that are learnt from, up to any verdict.
     has_output: bool = False
     node: str = ""
@@ -144,6 +165,11 @@ class Experiment(Candidate):
         if self.verdict:
             return self.verdict.cause
         return StopCause.DIVERGED if self.status is Status.ABORTED else None
+
+    @property
+    def values(self) -> dict[str, float]:
+        """What objectives and constraints can name: each metric's last value, what it returned, and its score."""
+        return self.metrics | self.outputs | ({} if self.score is None else {"score": self.score})
 
     @property
     def fate(self) -> str:

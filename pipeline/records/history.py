@@ -141,7 +141,7 @@ class History(Standing):
                 for name, reason in run.idle_rules.items()
                 if name in before
             }
-        if run.id not in self.barred and beats(run, self._round_bests.get(run.round), self.spec):
+        if self.may_lead(run) and beats(run, self._round_bests.get(run.round), self.spec):
             self._round_bests[run.round] = run
         return True
 
@@ -150,6 +150,14 @@ class History(Standing):
         self.steps -= self._finished.pop(candidate.id).steps
         self._versions.pop(candidate.id, None)
         self.restarted.add(candidate.id)
+
+    def may_lead(self, run: Experiment) -> bool:
+        """Whether nothing but its score could keep a finished run from being champion."""
+        return run.id not in self.barred and run.id not in self.not_feasible
+
+    @property
+    def champion(self) -> Experiment | None:
+        return self.leader
 
     def has_result(self, experiment: str) -> bool:
         return experiment in self._finished

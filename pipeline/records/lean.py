@@ -12,7 +12,7 @@ from pipeline.records.journal import Entry
 from pipeline.study.model import CampaignSpec
 
 # Only planners and the findings read these, and they grow with the metrics.
-_LEFT_OUT = {"rationale", "metrics", "initial", "idle_rules", "trends", "curves"}
+_LEFT_OUT = {"rationale", "metrics", "initial", "idle_rules", "trends", "curves", "outputs"}
 
 
 def _with_slots(kind: type[Candidate]) -> Any:
@@ -41,7 +41,7 @@ class LeanHistory(History):
         super().__init__(spec, entries, amendments)
 
     def plan(self, candidates: list[Candidate]) -> list[Candidate]:
-        return super().plan([_copy_as(_LeanCandidate, candidate) for candidate in candidates])
+        return super().plan([each if each.confirming else _copy_as(_LeanCandidate, each) for each in candidates])
 
     def add(self, run: Experiment, version: int | None = None) -> bool:
         counts = super().add(run, version)

@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from pipeline.records.amendment import Amendment, Bar, bar_on, could_propose
+from pipeline.records.confirmations import Confirmations
 from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
+from pipeline.records.front import front_of, is_feasible
 from pipeline.records.journal import Entry
 from pipeline.study.model import CampaignSpec
+
+UNSORTED_RUNS = 100  # About so many runs are kept whole before the front is worked out again.
 
 
 def beats(run: Experiment, other: Experiment | None, spec: CampaignSpec) -> bool:
@@ -44,7 +48,10 @@ class Standing:
         self.barred: dict[str, Bar] = {}  # The runs that an amendment keeps from being champion.
         self._withdrawn: dict[str, Candidate] = {}  # They have no result, and the amended study would not run them.
         self.pending: dict[str, Candidate] = {}
-        self.champion: Experiment | None = None
+        self.not_feasible: set[str] = set()  # The finished runs that break a constraint on outputs.
+        self._contenders: list[Experiment] = []  # The front, and then the feasible runs that have ended since.
+        self._front_size = 0
+        self.confirmations = Confirmations()
         self.counts: Counter[Status] = Counter()
         self.causes: Counter[StopCause] = Counter()  # Of the runs that did not fail.
         self.core_seconds = 0.0
@@ -100,6 +107,9 @@ class Standing:
         """Take in candidates, and return those that were new."""
         new = []
         for candidate in candidates:
+            if candidate.confirming:
+                self.confirmations.plan(candidate)
+                continue
             number, index = candidate.order
             if not self._knows(number, index):
                 self._known[number] = self._known.get(number, 0) | 1 << index
@@ -117,6 +127,10 @@ class Standing:
         Its first final outcome stands, unless that is a failure: a second one then shows that it was retried.
         `version` is that of its line in the journal. Left out, the run was made under the study as it is now.
         """
+        if run.confirming:
+            if self.confirmations.add(run, is_feasible(run, self.spec)):
+                self._pay_for(run)
+            return False
         if not self._knows(*run.order):
             self.plan([run.as_candidate()])
         if run.status is Status.INTERRUPTED:
@@ -134,9 +148,30 @@ class Standing:
         self._pay_for(run)
         if version is not None and (bar := bar_on(run, version, self.spec, self.amendments)):
             self.barred[run.id] = bar
-        elif beats(run, self.champion, self.spec):
-            self.champion = run
+        if is_feasible(run, self.spec):
+            if run.id not in self.barred:
+                self._contend(run)
+        elif run.status is Status.DONE:
+            self.not_feasible.add(run.id)
         return True
+
+    def _contend(self, run: Experiment) -> None:
+        self._contenders.append(run)
+        if len(self._contenders) > 2 * self._front_size + UNSORTED_RUNS:
+            _ = self.front
+
+    @property
+    def front(self) -> list[Experiment]:
+        """The feasible, unbarred runs that no other beats in every objective. With one objective, that is the best."""
+        if len(self._contenders) > self._front_size:
+            self._contenders = front_of(self._contenders, self.spec)
+            self._front_size = len(self._contenders)
+        return self._contenders
+
+    @property
+    def leader(self) -> Experiment | None:
+        """The run with the best score. It is the champion, unless confirming runs show another to be better."""
+        return self.front[0] if self.front else None
 
     @property
     def tally(self) -> dict[str, int]:

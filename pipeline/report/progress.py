@@ -51,7 +51,7 @@ class Follower:
 
     @property
     def best(self) -> float | None:
-        return self.standing.champion.score if self.standing.champion else None
+        return self.standing.leader.score if self.standing.leader else None
 
     def row(self, kinds: list[str]) -> list[object]:
         standing = self.standing

@@ -1,5 +1,7 @@
 """The settings of one campaign: a study file with one point of its sweep applied."""
 
+import functools
+import hashlib
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -9,14 +11,18 @@ from pydantic import Field, field_validator, model_validator
 from pipeline.errors import InputError
 from pipeline.study.abort import Abort
 from pipeline.study.base import Count, Finite, Model, NotNegative, Positive, Value, Whole, shown, unknown
+from pipeline.study.constraints import Constraint
 from pipeline.study.llm import Llm
 from pipeline.study.parameters import OTHER_SETTING_DISTANCE, Parameter
 from pipeline.study.solver import Solver
 
 MAX_EXPERIMENTS = 1_000_000
+MAX_RUN_SEED = 900_000_000  # LAMMPS takes no larger one.
 MIN_CANDIDATES = 4
 PLANNERS = ("bayes", "gaussian", "random", "llm")
 NEVER_REPEAT = ("bayes", "llm")
+
+_constraint = functools.cache(Constraint)
 
 
 class Search(Model):
@@ -29,7 +35,10 @@ class Search(Model):
     target: Finite | None = None
     tolerance: NotNegative | None = None
     core_hours: Positive | None = None
+    confirm: Whole | None = None
     overlap: bool = False
+    run_seed: Whole | None = None
+    constraints: list[str] = []
     start: list[dict[str, Value]] = []
     prior: list[Annotated[str, Field(min_length=1)]] = []
 
@@ -72,6 +81,11 @@ class Search(Model):
                 f"and so a round has {round_size:,}. A campaign holds at most {MAX_EXPERIMENTS:,}. "
                 f"Give at most {MAX_EXPERIMENTS // round_size:,} rounds, or set campaign.candidates"
             )
+
+    def seed_of(self, experiment: str) -> int:
+        """The seed of the run with this id. It is positive, as some programs require."""
+        digest = hashlib.sha256(f"{self.seed} {experiment}".encode()).digest()
+        return int.from_bytes(digest) % MAX_RUN_SEED + 1
 
     @property
     def may_stop_early(self) -> bool:
@@ -126,6 +140,16 @@ class CampaignSpec(Model):
         if self.llm.judge != "off" and not self.llm.grey_rules(self.abort).rules:
             raise ValueError(f"llm.judge = {self.llm.judge!r} needs an [abort] rule on a metric, or llm.grey_zone")
         return self
+
+    @property
+    def parameter_constraints(self) -> list[Constraint]:
+        """Those that no run may break."""
+        return [each for each in map(_constraint, self.campaign.constraints) if each.names <= self.parameters.keys()]
+
+    @property
+    def output_constraints(self) -> list[Constraint]:
+        """Those that only a finished run can settle."""
+        return [each for each in map(_constraint, self.campaign.constraints) if each.names - self.parameters.keys()]
 
     @property
     def uses_llm(self) -> bool:

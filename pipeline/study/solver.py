@@ -46,6 +46,7 @@ def _inside_run(name: str) -> str:
     return name
 
 
+Goal = Literal["maximize", "minimize"]
 Command = Annotated[str, AfterValidator(_command)]
 Launcher = Annotated[Command, AfterValidator(_launcher)]
 
@@ -54,7 +55,7 @@ class Solver(Model):
     function: Reference | None = None
     command: Command | None = None
     setup: list[Command] = []
-    goal: Literal["maximize", "minimize"] = "maximize"
+    goal: Goal | dict[str, Goal] = "maximize"  # A table names the outputs that are objectives.
     files: list[str] = []
     stdin: str | None = None
     log: Annotated[str, AfterValidator(_inside_run)] | None = None
@@ -157,6 +158,17 @@ class Solver(Model):
         return self.cores * (self.ranks or 1)
 
     @property
+    def objectives(self) -> dict[str, int]:
+        """By name, what to multiply each by so that larger is better. The first is the score."""
+        goals = self.goal if isinstance(self.goal, dict) else {"score": self.goal}
+        return {name: 1 if goal == "maximize" else -1 for name, goal in goals.items()}
+
+    @property
+    def has_front(self) -> bool:
+        return isinstance(self.goal, dict) and len(self.goal) > 1
+
+    @property
     def sign(self) -> int:
         """What to multiply a score by so that larger is better."""
-        return 1 if self.goal == "maximize" else -1
+        goal = self.goal if isinstance(self.goal, str) else next(iter(self.goal.values()))
+        return 1 if goal == "maximize" else -1
