@@ -53,7 +53,7 @@ def keepers():
             sources = inspect(study) if spec.experiment.command else [sources or Sources()]
             (campaign,) = freeze(Folder(out / "out"), study, sources, 1)
             candidate = Candidate(round=0, index=0, params=params, proposer="test")
-            attempt = Attempt(Owner(campaign, None, None, lambda: best, None), candidate, lessons or Lessons())
+            attempt = Attempt(Owner(campaign, None, None, lambda _: best, None), candidate, lessons or Lessons())
             slot = Slot({0: spec.experiment.ranks or 1}, 1000, gpus)
             recipe, order = order_for("key", attempt, slot, [Machine("localhost", 2)], MPIRUN)
             ran = Ran(order.folder)

@@ -34,7 +34,7 @@ class Job:
     def __init__(self, out, count=2, settings=(), seed=0, shape=None):
         campaign = campaign_in(out, *settings)
         self.nodes, self.ended = Nodes(seed), []
-        self.owner = Owner(campaign, Pace(campaign.spec, longest_s=2), None, lambda: 2.0, self.ended.append)
+        self.owner = Owner(campaign, Pace(campaign.spec, longest_s=2), None, lambda _: 2.0, self.ended.append)
         self.dispatcher = Dispatcher(self.nodes, shape or Shape())
         self.attempts = [Attempt(self.owner, each, Lessons()) for each in candidates(0, count)]
         self.dispatcher.submit(self.attempts)

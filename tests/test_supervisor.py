@@ -136,7 +136,7 @@ def failing_twice(function):
 
 def job_with_a_live_run(monkeypatch, out):
     job = SimulatedJob(monkeypatch, campaign := campaign_in(out), Nodes())
-    owner = Owner(campaign, Pace(campaign.spec), None, lambda: None, print)
+    owner = Owner(campaign, Pace(campaign.spec), None, lambda _: None, print)
     job.dispatcher.submit([Attempt(owner, candidates(0, 1)[0], Lessons())])
     job.supervisor._job_ending = Turns(3)
     return job

@@ -1,7 +1,7 @@
 """A decision in words. Each claim here stands for a field of the decision."""
 
 from pipeline.analysis.decision import Decision, Kind
-from pipeline.analysis.intervals import CONFIDENCE
+from pipeline.intervals import CONFIDENCE
 
 MAX_NAMED = 3  # Of a longer list, the rest are only counted.
 

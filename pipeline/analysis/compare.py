@@ -8,12 +8,12 @@ from typing import Any
 
 from pipeline.analysis.answer import MAX_NAMED, in_words, listed
 from pipeline.analysis.decision import Decision, Kind, Trial, decide
-from pipeline.analysis.intervals import estimate
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.relearning import stop_by_lessons_of
 from pipeline.analysis.sample import Sample, are_many
 from pipeline.analysis.verdicts import RuleReplay
 from pipeline.errors import PipelineError
+from pipeline.intervals import estimate
 from pipeline.memory import OutOfMemory
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pipeline.analysis.intervals import CONFIDENCE, deviation, half_width, scale_of
+from pipeline.intervals import CONFIDENCE, deviation, half_width, scale_of
 
 # The share of sweeps of equal settings that may claim a difference. Under 5%, as scores are seldom quite normal.
 FALSE_CLAIMS = 0.03

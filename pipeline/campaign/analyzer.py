@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline.campaign.board import OutputStore
+from pipeline.campaign.board import HeldOutput, OutputStore
 from pipeline.campaign.state import State
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
@@ -25,25 +25,28 @@ class Analyzer:
         self._store: OutputStore | None = None
 
     def analyze(self, state: State) -> State:
-        """Take the outcomes into the history, which ranks them. Only the champion's output is kept."""
+        """Take the outcomes into the history, which ranks them. Only the best runs' output is kept."""
         campaign, history = self._folder.campaigns[state["campaign"]], self._histories[state["campaign"]]
-        before = history.champion
         history.update(state["outcomes"])
-        champion = history.champion
-        if champion and champion.has_output and not campaign.outputs.is_lost(champion):
-            is_described = champion is before and campaign.outputs.description(champion.id) is not None
-            if not is_described:
-                self._describe_output(campaign, champion.id, state)
+        self._describe_champion(campaign, history, state["champion_output"], state["store"])
         over = campaign.settle(history)
+        if over:  # The winner of a race gets its arrays only now.
+            self._describe_champion(campaign, history, None, state["store"])
         return {"candidates": [], "outcomes": [], "champion_output": None, "over": over}
 
-    def _describe_output(self, campaign: Campaign, champion: str, state: State) -> None:
+    def _describe_champion(self, campaign: Campaign, history: History, held: HeldOutput | None, address: str) -> None:
+        run = history.champion
+        has_arrays = run is not None and run.has_output and not campaign.outputs.is_lost(run)
+        if run and has_arrays and (held or campaign.outputs.description(run.id) is None):
+            self._describe_output(campaign, run.id, held, address)
+
+    def _describe_output(self, campaign: Campaign, champion: str, held: HeldOutput | None, address: str) -> None:
         """Read the arrays by their key. Those that the DDict had no room for, or an earlier job made, are in a file."""
         from pipeline.analysis.arrays import describe  # The head imports this module too, and needs no NumPy.
 
         npz: Path | io.BytesIO = campaign.outputs.of_champion(champion)
-        if held := state["champion_output"]:
-            store = self._store = self._store or self._attach(state["store"])
+        if held:
+            store = self._store = self._store or self._attach(address)
             npz = io.BytesIO(store.read(held))
             store.free(held)
         try:

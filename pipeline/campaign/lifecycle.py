@@ -71,7 +71,7 @@ class Owner:
     campaign: Campaign
     pace: Pace
     judge: Judge | None
-    best_score: Callable[[], float | None]
+    score_to_match: Callable[[Candidate], float | None]
     deliver: Callable[[Ended], None]
 
 
@@ -109,7 +109,7 @@ class Attempt:
             # It never finds that a run has converged: the keeper holds back the report that would end that step.
             spec = self.owner.campaign.spec
             self._watch = Watch(spec.abort, self.lessons, numbered=spec.experiment.numbers_steps)
-        if self.owner.judge and self.purpose is Purpose.EXPERIMENT:
+        if self.owner.judge and self.purpose is Purpose.EXPERIMENT and not self.candidate.confirming:
             self._show_judge = self.owner.judge.observer(self.candidate.id, self.lessons)
 
     def read(self, reports: list[Report]) -> None:

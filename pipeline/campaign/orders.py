@@ -75,8 +75,9 @@ def order_for(
         variables = [*environment.variables, (MARK, mark), (RANK_MARK, mark)]
         launcher += ["env", *unset, *(f"{name}={value}" for name, value in variables)]
     if attempt.purpose is Purpose.EXPERIMENT:
-        folder, score_to_match = campaign.run_path(candidate.id), attempt.owner.best_score()
-        audited = random.Random(f"{spec.campaign.seed} {candidate.id}").random() < spec.abort.audit
+        folder, score_to_match = campaign.run_path(candidate.id), attempt.owner.score_to_match(candidate)
+        is_drawn = random.Random(f"{spec.campaign.seed} {candidate.id}").random() < spec.abort.audit
+        audited = is_drawn and not candidate.confirming
     else:  # A control leaves the original's folder and output alone.
         folder, score_to_match = campaign.control_path(candidate.id), spec.experiment.sign * math.inf
         audited = False

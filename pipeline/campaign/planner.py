@@ -31,11 +31,13 @@ class Planner:
 
     def plan(self, state: State) -> State:
         """Propose the next candidates, after any that an earlier job left unfinished or the journal has lost."""
+        from pipeline.planners.confirmation import next_wave, noise_test  # The head imports this module too.
+
         name = state["campaign"]
         candidates: list[Candidate] = []
         if name not in self._histories:
             self._open(self._folder.campaigns[name])
-            candidates += self._histories[name].pending.values()
+            candidates += [*self._histories[name].pending.values(), *self._histories[name].race.pending]
         history = self._histories[name]
         # A campaign keeps its first round's size, even if a later job has another shape.
         size = history.round_size or history.spec.campaign.round_size(state["share"])
@@ -46,7 +48,10 @@ class Planner:
             candidates += self._algorithms[name].replace_missing(history)
         elif (count := _wanted(history, size, state["share"])) > 0:
             candidates += self._algorithms[name].next(history, count, size)
-        if not (candidates or history.pending or history.reason_to_stop()):
+            candidates += noise_test(history) if candidates else []
+        elif history.owes_confirmation:
+            candidates += next_wave(history)
+        if not (candidates or history.pending or history.race.pending or history.reason_to_stop()):
             raise PipelineError("the planner found nothing more to try")
         return {"candidates": candidates, "round_size": size}
 
@@ -69,7 +74,7 @@ class Planner:
 def _wanted(history: History, size: int, share: int) -> int:
     """How many new candidates to propose now."""
     search = history.spec.campaign
-    if history.reason_to_stop() or (history.pending and not search.overlap):
+    if history.reason_to_stop() or ((history.pending or history.race.pending) and not search.overlap):
         return 0
     ahead = math.ceil(PLANNED_AHEAD * size) if search.overlap and size >= share else 0
     return min(size + ahead - len(history.pending), search.rounds * size - history.planned)

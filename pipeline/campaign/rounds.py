@@ -17,7 +17,7 @@ from pipeline.errors import PipelineError
 from pipeline.llm.judge import Judge
 from pipeline.records.aborts import AbortRequests
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
 from pipeline.records.trace_index import TraceIndex
 from pipeline.rules import Lessons
 from pipeline.rules.learner import Learner
@@ -54,11 +54,12 @@ class Rounds:
         self._abort_requests = abort_requests
         self._job_ending = job_ending
         self._inbox: SimpleQueue[Ended | None] = SimpleQueue()
-        self._owner = Owner(campaign, Pace(campaign.spec), judge, self.recorder.best_score, self._inbox.put)
+        self._owner = Owner(campaign, Pace(campaign.spec), judge, self.recorder.score_to_match, self._inbox.put)
         # A run, its control and its second try may not fit in one job, so an earlier job's try counts.
         self._outage_test = OutageTest(campaign.spec.abort, earlier, tried_twice=history.restarted)
         peers = RecordedPeers(campaign.spec.abort, earlier, TraceIndex(campaign.traces_path))
         self._learner = Learner(campaign.spec, history.unbarred, peers)
+        self._latest_round = history.rounds_begun - 1
         self._outstanding = 0  # The attempts that the dispatcher has yet to deliver.
         self._held_back: dict[str, Ended] = {}  # By the outage test.
         self._interruptions: dict[str, list[str]] = defaultdict(list)  # By run, the reasons.
@@ -126,10 +127,18 @@ class Rounds:
         if not candidates:
             return
         self._require_job_going_on()
-        numbers = sorted({candidate.round for candidate in candidates})
+        self._latest_round = max(self._latest_round, *(candidate.round for candidate in candidates))
+        numbers = sorted({self._latest_round if each.confirming else each.round for each in candidates})
         lessons = {number: self._learner.lessons(number) for number in numbers}
+
+        def lessons_for(candidate: Candidate) -> Lessons:
+            """A confirming run is compared with no other, since its bad luck counts as much as its good."""
+            if candidate.confirming:
+                return Lessons(threshold=lessons[self._latest_round].threshold)
+            return lessons[candidate.round]
+
         self._outstanding += len(candidates)
-        self._dispatcher.submit([Attempt(self._owner, each, lessons[each.round]) for each in candidates], first)
+        self._dispatcher.submit([Attempt(self._owner, each, lessons_for(each)) for each in candidates], first)
 
     def _submit_control(self, run: Experiment, only_starts: bool) -> None:
         candidate = Candidate(round=run.round, index=run.index, params=run.params, proposer="control")
@@ -165,11 +174,12 @@ class Rounds:
         keeps_files = self._campaign.spec.experiment.keep_runs == "all"
         for ended in final:
             attempts_of(self._campaign, ended.run.id).close(keeps_files)
-            self._learner.add(ended.run)
-            if ended.run.status is Status.DONE and self._learner.peers.rules:
-                self._learner.peers.add(ended.run.order, ended.trace)
-            elif ended.run.verdict and ended.run.verdict.rule == "manual":
+            if ended.run.cause is StopCause.MANUAL:
                 self._abort_requests.remove(self._campaign.id, ended.run.id)
+            if not ended.run.confirming:
+                self._learner.add(ended.run)
+                if ended.run.status is Status.DONE and self._learner.peers.rules:
+                    self._learner.peers.add(ended.run.order, ended.trace)
 
 
 def _as_interrupted(run: Experiment) -> Experiment:

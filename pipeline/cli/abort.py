@@ -32,19 +32,19 @@ def abort_run(folder: Folder, name: str, experiment: str) -> Experiment | None:
     campaign = folder.named(name)
     journal = campaign.journal()
     history = History(campaign.spec, journal, campaign.frozen.amendments)
-    if not (candidate := history.pending.get(experiment)):
-        pending = ", ".join(history.pending) or "none"
+    if experiment not in history.unfinished:
+        pending = ", ".join(history.unfinished) or "none"
         raise InputError(f"{experiment} is neither running nor waiting in {name}. These are: {pending}")
     folder.aborts.add(name, experiment)
     jobs = [job for job in folder.open_jobs() if name in job.ticket.campaigns]
     deadline = time.monotonic() + TIMEOUT_S + campaign.spec.experiment.grace_s
-    while experiment in history.pending:
+    while experiment in history.unfinished:
         at_work = any(job.lease.holder() for job in jobs)
         time.sleep(0.1)
         history.update(journal)
-        if experiment in history.pending and not at_work:
+        if experiment in history.unfinished and not at_work:
             return None
         if time.monotonic() > deadline:
             raise PipelineError(f"the job has not ended {experiment} yet; the request stands")
     folder.aborts.remove(name, experiment)
-    return history.finished([candidate])[0]
+    return history.result_of(experiment)

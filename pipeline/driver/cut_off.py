@@ -30,12 +30,12 @@ def _journal(campaign: Campaign, runs: list[LiveRun], seen_at: float) -> None:
         history.update([entry])
         if entry.ended:
             last_ends[entry.ended.id] = entry.ended.ended_at
-    entries = []
+    entries, unfinished = [], history.unfinished
     for run in runs:
-        if run.experiment in history.pending and last_ends.get(run.experiment, 0) < run.started:
+        if run.experiment in unfinished and last_ends.get(run.experiment, 0) < run.started:
             seconds = max(seen_at - run.started, 0)
             interrupted = Experiment(
-                **dict(history.pending[run.experiment]),
+                **dict(unfinished[run.experiment]),
                 status=Status.INTERRUPTED,
                 reason=REASON,
                 last_step=run.step,

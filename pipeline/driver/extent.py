@@ -150,7 +150,7 @@ def _size_and_runs_left(search: Search, share: int, stored: Campaign | None) -> 
     size, finished = search.round_size(share), 0
     if stored:
         result = stored.stored_result()
-        if result and result.status is CampaignStatus.DONE and result.limits == search.limits:
+        if result and result.status is CampaignStatus.DONE and result.holds_for(search):
             return size, 0
         history = stored.history()
         size, finished = search.candidates or history.round_size or size, history.planned - len(history.pending)

@@ -7,20 +7,26 @@ from typing import Any
 
 from pydantic import AliasChoices, Field
 
+from pipeline.intervals import estimate
 from pipeline.records import damage, prior
 from pipeline.records.amendment import Amendment, Change
 from pipeline.records.exchanges import Exchange
-from pipeline.records.experiment import Status, StopCause
-from pipeline.records.files import Record
+from pipeline.records.experiment import Experiment, Status, StopCause
+from pipeline.records.files import Record, keep_only_log
 from pipeline.records.history import CampaignStatus, History
 from pipeline.records.journal import Entry, Reader, Writer
 from pipeline.records.lean import LeanHistory
 from pipeline.records.lease import no_lease_needed
 from pipeline.records.outputs import ArraySummary, Outputs
+from pipeline.records.race import Race
 from pipeline.records.trace import Trace
 from pipeline.records.trace_index import TraceIndex
 from pipeline.study.base import Value
-from pipeline.study.model import CampaignSpec
+from pipeline.study.model import CampaignSpec, Search
+
+# The champion won its race partly with the runs that it is judged by. An interval this wide holds its true score about
+# 95% of the time.
+CHAMPIONS_CONFIDENCE = 0.97
 
 
 class Sources(Record):
@@ -62,6 +68,15 @@ class Champion(Record):
     score: float  # Of the run that got it selected, which may have been lucky.
     confirmed: Confirmed | None = None
 
+    @classmethod
+    def of(cls, run: Experiment, race: Race) -> "Champion":
+        score, scores, confirmed = run.score or 0.0, race.scores_of(run), None
+        if race.is_noisy is False:
+            confirmed = Confirmed(mean=score, low=score, high=score, runs=len(scores))
+        elif interval := estimate(scores, CHAMPIONS_CONFIDENCE):
+            confirmed = Confirmed.model_validate(interval | {"runs": len(scores), "lost": race.losses_of(run)})
+        return cls(id=run.id, params=run.params, score=score, confirmed=confirmed)
+
     @property
     def estimate(self) -> float:
         """What its parameters can be expected to score."""
@@ -90,6 +105,10 @@ class Result(Record):
     output: dict[str, ArraySummary] | None = None  # The champion's arrays, by name. Added when gathering.
     damage: list[str] = []  # What is wrong with the campaign's records, and what that has cost. Added when reading.
 
+    def holds_for(self, search: Search) -> bool:
+        """Formats 1 to 4 have no `confirm` among the limits, and confirmed nothing."""
+        return {"confirm": 0} | self.limits == search.limits
+
     @property
     def tally(self) -> dict[str, int]:
         return self.counts | self.causes
@@ -97,11 +116,14 @@ class Result(Record):
     @classmethod
     def of(cls, history: History) -> "Result":
         status, reason = history.conclusion()
-        best = None if status is CampaignStatus.FAILED else history.champion
+        race = history.race
+        best = None if status is CampaignStatus.FAILED else race.champion
         return cls(
             status=status,
             reason=reason,
-            champion=Champion(id=best.id, params=best.params, score=best.score or 0.0) if best else None,
+            champion=Champion.of(best, race) if best else None,
+            is_noisy=race.is_noisy,
+            confirming_runs=len(history.confirmations.ended),
             front=[run.id for run in history.front] if best and history.spec.experiment.has_front else [],
             history=history.round_bests,
             counts={kind.value: history.counts[kind] for kind in (Status.DONE, Status.ABORTED, Status.FAILED)},
@@ -190,7 +212,7 @@ class Campaign:
         result = Result.read_if_whole(self.result_path)
         if result is None or len(result.amendments) != len(self.frozen.amendments):
             return None
-        return result if result.limits == self.spec.campaign.limits else None
+        return result if result.holds_for(self.spec.campaign) else None
 
     def result(self, history: History | None = None) -> Result:
         """How the campaign stands now. The journal decides; only a saved result can say why it was cut short.
@@ -216,7 +238,7 @@ class Campaign:
             yield f"{self.result_path.name} is damaged. No run is lost with it, as the result follows from the journal"
         yield from self.outputs.damage()
         # A job may have freed the output since `history` was read, for a better run's.
-        if (best := history.champion) and self.outputs.is_lost(best) and self.history().champion == best:
+        if (best := history.leader) and self.outputs.is_lost(best) and self.history().champion == best:
             yield f"the arrays of the champion {best.id} are not on disk; `python -m pipeline rerun` makes them anew"
 
     def _shortfall(self, history: History) -> str | None:
@@ -286,13 +308,22 @@ class Campaign:
         result.save(self.result_path)
 
     def settle(self, history: History) -> bool:
-        """Keep the champion's bulk output and free the rest. If the campaign is over, save its result and say so."""
+        """Free the bulk output of beaten runs. If the campaign is over, save its result and say so."""
         over = history.conclusion()[0] is not CampaignStatus.INCOMPLETE
         self.require_lease()
-        self.outputs.link_champion(history.champion)
+        champion, repeats = history.champion, history.confirmations.ended
+        kept = {run.id for run in [champion, *history.front] if run}
         # A later amendment may undo the one that took the lead from a champion.
-        former = {amendment.former_champion for amendment in self.frozen.amendments}
-        self.outputs.keep_only(history.champion, lambda run: history.has_result(run) and run not in former)
+        kept.update(amendment.former_champion or "" for amendment in self.frozen.amendments)
+        if over and champion:
+            self.outputs.stand_in(champion, [run for run in repeats if run.original == champion.id])
+        self.outputs.link_champion(champion)
+        spent = {run.id for run in repeats} if over else set()
+        self.outputs.free(lambda name: (history.has_result(name) or name in spent) and name not in kept)
+        if over and self.spec.experiment.keep_runs == "best":
+            for run in repeats:
+                if champion is history.leader or not (champion and run.original == champion.id):
+                    keep_only_log(self.run_path(run.id))
         if over:
             Result.of(history).save(self.result_path)
         return over

@@ -28,6 +28,9 @@ class Confirmations:
             self.not_feasible.add(run.id)
         return True
 
+    def result_of(self, experiment: str) -> Experiment | None:
+        return self._ended.get(experiment)
+
     @property
     def ended(self) -> list[Experiment]:
         """In the order in which they were planned."""

@@ -94,6 +94,7 @@ class Confirming(Record):
     # How the campaign stood when it was planned.
     after: int  # The runs that had ended.
     leader: str
+    expected: dict[str, float]  # What it gives if the solver is exact.
 
 
 class Candidate(Record):

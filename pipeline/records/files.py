@@ -51,6 +51,15 @@ def remove_tree(path: Path) -> None:
     shutil.rmtree(path)
 
 
+def keep_only_log(folder: Path) -> None:
+    """Empty a run's folder of all else."""
+    if folder.is_dir():
+        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+    for path in folder.glob("*"):
+        if path.name != "output.log":
+            remove_tree(path)
+
+
 def require_room(folder: Path) -> None:
     """Raise OSError if the disk or a quota is full. Only a write can tell of a quota."""
     with tempfile.TemporaryFile(dir=folder) as file:

@@ -6,7 +6,9 @@ import secrets
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from pipeline.errors import InputError
 from pipeline.records.aborts import AbortRequests
@@ -18,18 +20,28 @@ from pipeline.records.lease import Claim, Lease
 from pipeline.records.place import Place
 from pipeline.study.base import unknown
 
+FIRST_FORMAT_WITH_CONFIRM = 5
+
 
 class Manifest(Record):
     """Every campaign that the folder has held. `sharing` is how many campaigns the first job ran side by side."""
 
-    format: Literal[1, 2, 3, 4] = 4
+    format: Literal[1, 2, 3, 4, 5] = 5
     name: str
     sharing: int
     campaigns: list[Frozen]
 
+    @model_validator(mode="after")
+    def _older_campaigns_owe_no_confirmation(self) -> Self:
+        if self.format < FIRST_FORMAT_WITH_CONFIRM:
+            for frozen in self.campaigns:
+                search = frozen.spec.campaign.model_copy(update={"confirm": 0})
+                frozen.spec = frozen.spec.model_copy(update={"campaign": search})
+        return self
+
 
 def finished_runs(campaigns: list[Campaign]) -> int:
-    return sum(sum(campaign.result().counts.values()) for campaign in campaigns)
+    return sum(sum(result.counts.values()) + result.confirming_runs for result in (each.result() for each in campaigns))
 
 
 class Folder:

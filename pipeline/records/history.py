@@ -11,6 +11,7 @@ from pipeline.records.amendment import Amendment, Bar
 from pipeline.records.experiment import Candidate, Experiment, Idle, Status
 from pipeline.records.findings import Finding, findings
 from pipeline.records.journal import Entry, Reader
+from pipeline.records.race import Race
 from pipeline.records.standing import Standing, beats
 from pipeline.study.base import Value
 from pipeline.study.model import NEVER_REPEAT, CampaignSpec
@@ -79,6 +80,9 @@ class History(Standing):
         earlier.prior = self.prior
         for run in self.finished(earlier.plan([each for each in self.candidates if each.round < number])):
             earlier.add(run, self.version_of(run))
+        for run in self.confirmations.ended:
+            if run.confirming and run.confirming.after < earlier.counts.total():
+                earlier.add(run)
         return earlier
 
     @property
@@ -103,7 +107,7 @@ class History(Standing):
         if not self.amendments:
             return []
         amendment, sign = self.amendments[-1], self.spec.experiment.sign
-        best = sign * (self.champion.score or 0.0) if self.champion else -math.inf
+        best = sign * (self.leader.score or 0.0) if self.leader else -math.inf
         wanted = [repeat.candidate for repeat in amendment.repeats if sign * repeat.score > best]
         first_without_result = [candidate for candidate in wanted if not self.has_result(candidate.id)][:1]
         return [each for each in [*amendment.starts, *first_without_result] if not self._knows(*each.order)]
@@ -127,6 +131,8 @@ class History(Standing):
     def add(self, run: Experiment, version: int | None = None) -> bool:
         if run.status is Status.INTERRUPTED:
             self.restarted.add(run.id)
+        if run.confirming and run.status is not Status.INTERRUPTED and not self.result_of(run.id):
+            self.steps += run.steps
         if not super().add(run, version):
             return False
         self._finished[run.id] = run
@@ -151,13 +157,17 @@ class History(Standing):
         self._versions.pop(candidate.id, None)
         self.restarted.add(candidate.id)
 
-    def may_lead(self, run: Experiment) -> bool:
-        """Whether nothing but its score could keep a finished run from being champion."""
-        return run.id not in self.barred and run.id not in self.not_feasible
-
     @property
     def champion(self) -> Experiment | None:
-        return self.leader
+        return self.race.champion
+
+    @property
+    def race(self) -> Race:
+        return Race(self, self._finished)
+
+    def result_of(self, experiment: str) -> Experiment | None:
+        """Of a run in a round, or of a confirming run."""
+        return self._finished.get(experiment) or self.confirmations.result_of(experiment)
 
     def has_result(self, experiment: str) -> bool:
         return experiment in self._finished
@@ -188,7 +198,7 @@ class History(Standing):
 
     @property
     def bests_so_far(self) -> list[float | None]:
-        """The champion's score after each round."""
+        """The best score after each round."""
         best, scores = None, []
         for number in range(len(self.rounds)):
             if (run := self._round_bests.get(number)) and beats(run, best, self.spec):
@@ -198,8 +208,16 @@ class History(Standing):
 
     def conclusion(self) -> tuple[CampaignStatus, str]:
         """Whether the campaign is over, and why."""
-        reason = None if self.pending else self.reason_to_stop()
+        reason = None if self.pending or self.race.pending or self.owes_confirmation else self.reason_to_stop()
         return reason or (CampaignStatus.INCOMPLETE, "")
+
+    @property
+    def owes_confirmation(self) -> bool:
+        """Whether the search has ended well, and more confirming runs are to be planned now."""
+        if self.pending or (race := self.race).pending or not race.budget:
+            return False
+        status, _ = self.reason_to_stop() or (CampaignStatus.INCOMPLETE, "")
+        return status is CampaignStatus.DONE and race.owes_runs
 
     def reason_to_stop(self) -> tuple[CampaignStatus, str] | None:
         """Why nothing more is to be planned."""
@@ -218,7 +236,7 @@ class History(Standing):
 
     def _nothing_but_failures(self) -> list[Experiment]:
         """The runs of the study as it is now, if all of them have failed and no earlier one is champion."""
-        if self.champion or self.pending:
+        if self.leader or self.pending:
             return []
         runs = [run for run in self.experiments if run.id not in self._versions]
         return runs if all(run.status is Status.FAILED for run in runs) else []
@@ -241,7 +259,7 @@ class History(Standing):
         first = self.finished(self.rounds[number]) if number < len(self.rounds) else []
         if first and len(first) == len(self.rounds[number]) and all(map(_never_started, first)):
             return f"every run of round {number} failed before reporting anything. {first[0].id}: {first[0].reason}"
-        if self.champion and (missing := self.spec.watched - self.reported):
+        if (self.leader or self.not_feasible) and (missing := self.spec.watched - self.reported):
             return (
                 f"[abort] watches {', '.join(map(repr, sorted(missing)))}, which no run reported, so the runs were not "
                 f"supervised. Reported: {', '.join(sorted(self.reported)) or 'nothing'}"
@@ -250,12 +268,12 @@ class History(Standing):
 
     def _goal_met(self) -> str | None:
         search, sign = self.spec.campaign, self.spec.experiment.sign
-        best = self.champion.score if self.champion else None
+        best = self.leader.score if self.leader else None
         if search.target is not None and best is not None and sign * best >= sign * search.target:
             return f"reached the target {search.target:g}"
         if self.planned >= search.rounds * self.round_size:
             return "ran 1 round" if len(self.rounds) == 1 else f"ran {len(self.rounds)} rounds"
-        if search.core_hours is not None and self.core_seconds >= 3600 * search.core_hours:
+        if self.has_spent_its_hours:
             return f"spent its budget of {search.core_hours:g} core-hours"
         if self._exhausted():
             return "tried every combination of the parameters"

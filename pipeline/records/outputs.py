@@ -96,10 +96,16 @@ class Outputs:
         else:
             self._link.unlink(missing_ok=True)
 
-    def keep_only(self, champion: Experiment | None, is_beaten: Callable[[str], bool]) -> None:
+    def stand_in(self, champion: Experiment, repeats: list[Experiment]) -> None:
+        """A champion that was not the best run has lost its own arrays, so it takes those of a confirming run."""
+        paths = (path for run in repeats if (path := self.path(run.id)).exists())
+        if self.is_lost(champion) and (found := next(paths, None)):
+            found.rename(self.path(champion.id))
+
+    def free(self, is_beaten: Callable[[str], bool]) -> None:
         """Free the files of beaten runs. A run without a result may be the best, whose lines have been lost."""
         for path in self._folder.glob("*.npz"):
-            if is_beaten(path.stem) and not (champion and path.stem == champion.id):
+            if is_beaten(path.stem):
                 path.unlink()
 
 

@@ -173,6 +173,20 @@ class Standing:
         """The run with the best score. It is the champion, unless confirming runs show another to be better."""
         return self.front[0] if self.front else None
 
+    def may_lead(self, run: Experiment) -> bool:
+        """Whether nothing but its score could keep a finished run from being champion."""
+        return run.id not in self.barred and run.id not in self.not_feasible
+
+    @property
+    def has_spent_its_hours(self) -> bool:
+        hours = self.spec.campaign.core_hours
+        return hours is not None and self.core_seconds >= 3600 * hours
+
+    @property
+    def unfinished(self) -> dict[str, Candidate]:
+        """The pending runs, and the pending confirming runs too."""
+        return self.pending | self.confirmations.pending
+
     @property
     def tally(self) -> dict[str, int]:
         """The runs by status, and again by cause."""

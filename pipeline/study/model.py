@@ -18,6 +18,8 @@ from pipeline.study.solver import Solver
 
 MAX_EXPERIMENTS = 1_000_000
 MAX_RUN_SEED = 900_000_000  # LAMMPS takes no larger one.
+CONFIRMING_SHARE = 0.25  # Without `confirm`, up to this share of the runs are added for a noisy solver...
+USUAL_CONFIRMING_RUNS = (10, 50)  # ...but within these bounds.
 MIN_CANDIDATES = 4
 PLANNERS = ("bayes", "gaussian", "random", "llm")
 NEVER_REPEAT = ("bayes", "llm")
@@ -82,6 +84,13 @@ class Search(Model):
                 f"Give at most {MAX_EXPERIMENTS // round_size:,} rounds, or set campaign.candidates"
             )
 
+    def confirming_runs(self, runs: int) -> int:
+        """The most that may be spent on confirming the champion of a search with so many runs."""
+        if self.confirm is not None:
+            return self.confirm
+        fewest, most = USUAL_CONFIRMING_RUNS
+        return min(max(round(CONFIRMING_SHARE * runs), fewest), most)
+
     def seed_of(self, experiment: str) -> int:
         """The seed of the run with this id. It is positive, as some programs require."""
         digest = hashlib.sha256(f"{self.seed} {experiment}".encode()).digest()
@@ -89,7 +98,7 @@ class Search(Model):
 
     @property
     def may_stop_early(self) -> bool:
-        return any(value is not None for name, value in self.limits.items() if name != "rounds")
+        return any(value is not None for name, value in self.limits.items() if name not in ("rounds", "confirm"))
 
     @property
     def limits(self) -> dict[str, float | None]:
@@ -99,6 +108,7 @@ class Search(Model):
             "target": self.target,
             "tolerance": self.tolerance,
             "core_hours": self.core_hours,
+            "confirm": self.confirm,
         }
 
 

@@ -1,0 +1,143 @@
+"""What a campaign's confirming runs show: whether the solver is noisy, which run is champion, and what is still owed.
+
+The first confirming run tests for noise. If there is any, the leading runs are repeated once the search is over. That
+is the *race*. `planners.confirmation` chooses its runs, and always ends with its favourite.
+"""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+
+from pipeline.intervals import deviation
+from pipeline.records.confirmations import number_of
+from pipeline.records.experiment import Candidate, Experiment, StopCause
+from pipeline.records.standing import Standing
+from pipeline.study.model import CampaignSpec
+
+ROUNDING = 1e-9  # Values that differ by less than this share are the same: a parallel sum may differ so much.
+MIN_REPEATS = 3  # Of a noisy champion. Fewer give an interval too wide to say anything.
+CLEAR_LEAD = 4  # The ranking is in doubt unless the champion leads by so many standard errors...
+NEGLIGIBLE_NOISE = 1e-3  # ...or the noise is less than this share of its lead over the median run.
+
+
+def deciding_values(run: Experiment, spec: CampaignSpec) -> dict[str, float]:
+    """Those in which a repeat of an exact solver must agree. Others may be timings. The run must not be lean."""
+    names = {*spec.experiment.objectives, *spec.abort.watched}.union(*(each.names for each in spec.output_constraints))
+    return {name: value for name, value in run.values.items() if name in names and math.isfinite(value)}
+
+
+class Race:
+    """A view of a campaign as it stands, with its `results` by id. Repeats of a run that can no longer be champion say nothing."""
+
+    def __init__(self, standing: Standing, results: Mapping[str, Experiment]) -> None:
+        self._results = results
+        self._standing, self._sign = standing, standing.spec.experiment.sign
+        confirmations = standing.confirmations
+        self.pending = [each for each in confirmations.pending.values() if self._counts(each)]
+        self._ended = [run for run in confirmations.ended if self._counts(run)]
+        self._not_feasible = confirmations.not_feasible
+        self._repeats: dict[str, list[Experiment]] = defaultdict(list)
+        for run in self._ended:
+            if run.cause is not StopCause.MANUAL:
+                self._repeats[run.original].append(run)
+
+    def _counts(self, candidate: Candidate) -> bool:
+        original = self._results.get(candidate.original)
+        return original is not None and original.params == candidate.params and self._standing.may_lead(original)
+
+    def scores_of(self, run: Experiment) -> list[float]:
+        """Of its confirming runs that could have been champion."""
+        return [each.score or 0.0 for each in self._repeats.get(run.id, ()) if each.id not in self._not_feasible]
+
+    def losses_of(self, run: Experiment) -> int:
+        return sum(each.id in self._not_feasible for each in self._repeats.get(run.id, ()))
+
+    @property
+    def repeated(self) -> list[Experiment]:
+        """The runs that have been repeated."""
+        return [run for name in self._repeats if (run := self._results.get(name))]
+
+    @cached_property
+    def is_noisy(self) -> bool | None:
+        """None if no repeat has ended."""
+        repeats = [run for runs in self._repeats.values() for run in runs]
+        return any(run.id in self._not_feasible or _differs(run) for run in repeats) if repeats else None
+
+    @property
+    def noise(self) -> float:
+        """The score's standard deviation from seed to seed, pooled over the repeated runs. 0 if none shows any."""
+        samples = [[run.score or 0.0, *self.scores_of(run)] for run in self.repeated]
+        freedom = sum(len(sample) - 1 for sample in samples)
+        if not (freedom and self.is_noisy):
+            return 0.0
+        return math.hypot(*(deviation(sample) * math.sqrt((len(sample) - 1) / freedom) for sample in samples))
+
+    @cached_property
+    def runs(self) -> list[Experiment]:
+        """Those that were planned with the campaign as it stands now. Any new result begins a new race."""
+        leader, ended = self._standing.leader, self._standing.counts.total()
+        marks = ((run, run.confirming) for run in self._ended)
+        return [run for run, mark in marks if leader and mark and (mark.after, mark.leader) == (ended, leader.id)]
+
+    @property
+    def champion(self) -> Experiment | None:
+        kept = [run for run in self.runs if run.id not in self._not_feasible]
+        return self._results.get(kept[-1].original) if kept else self._standing.leader
+
+    @property
+    def budget(self) -> int:
+        """The most runs that the race may have. The test for noise has been paid from `confirm` too."""
+        standing = self._standing
+        was_tested_earlier = bool(self._ended) and self._ended[0] not in self.runs
+        return standing.spec.campaign.confirming_runs(standing.planned) - was_tested_earlier
+
+    @property
+    def next_number(self) -> int:
+        confirmations = self._standing.confirmations
+        return max(map(number_of, [*confirmations.ended, *confirmations.pending.values()]), default=0) + 1
+
+    @property
+    def is_untested(self) -> bool:
+        return not (self._ended or self.pending)
+
+    @property
+    def owes_runs(self) -> bool:
+        """Whether a campaign whose search is over needs more confirming runs than those that are pending."""
+        standing, champion = self._standing, self.champion
+        if champion is None or len(self.runs) >= self.budget or standing.has_spent_its_hours:
+            return False
+        if self.is_untested:
+            return True
+        if not self.is_noisy or standing.spec.experiment.has_front:
+            return False
+        return len(self.scores_of(champion)) + self.losses_of(champion) < MIN_REPEATS or self.is_in_doubt
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether other parameters might well be better than the champion's."""
+        standing, champion = self._standing, self.champion
+        scored = [run for run in self._results.values() if run.score is not None and standing.may_lead(run)]
+        rivals = [run for run in scored if champion and run.params != champion.params]
+        if champion is None or not rivals:
+            return False
+        if self.losses_of(champion):
+            return True
+        own = self.scores_of(champion) or [champion.score or 0.0]
+        mean, noise = statistics.mean(own), max(self.noise, deviation([champion.score or 0.0, *own]))
+        if noise <= NEGLIGIBLE_NOISE * abs(mean - statistics.median_low(run.score or 0.0 for run in scored)):
+            return False
+        for rival in rivals:
+            theirs = [rival.score or 0.0, *self.scores_of(rival)]
+            standard_error = noise * math.sqrt(1 / len(own) + 1 / len(theirs))
+            if self._sign * (mean - statistics.mean(theirs)) < CLEAR_LEAD * standard_error:
+                return True
+        return False
+
+
+def _differs(repeat: Experiment) -> bool:
+    expected, values = repeat.confirming.expected if repeat.confirming else {}, repeat.values
+    return not all(
+        math.isclose(values.get(name, math.nan), value, rel_tol=ROUNDING) for name, value in expected.items()
+    )
