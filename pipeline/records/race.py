@@ -29,7 +29,7 @@ def deciding_values(run: Experiment, spec: CampaignSpec) -> dict[str, float]:
 
 
 class Race:
-    """A view of a campaign as it stands, with its `results` by id. Repeats of a run that can no longer be champion say nothing."""
+    """A view of a campaign as it stands, with its `results` by id. Repeats of a barred run say nothing."""
 
     def __init__(self, standing: Standing, results: Mapping[str, Experiment]) -> None:
         self._results = results
