@@ -32,7 +32,8 @@ REFERENCE_BESTS = [-0.2318, -0.0343, -0.0647]
 
 def spec(**tables):
     defaults = {"experiment": {"function": "solver.py:run"}, "parameters": {"x": {"low": 0, "high": 1}}}
-    return CampaignSpec.model_validate(defaults | tables)
+    search = tables.get("campaign", {})
+    return CampaignSpec.model_validate(defaults | tables | {"campaign": {"confirm": 0} | search})
 
 
 def ended(candidate, score=None, status=None, **fields):

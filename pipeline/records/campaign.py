@@ -73,7 +73,7 @@ class Champion(Record):
         score, scores, confirmed = run.score or 0.0, race.scores_of(run), None
         if race.is_noisy is False:
             confirmed = Confirmed(mean=score, low=score, high=score, runs=len(scores))
-        elif interval := estimate(scores, CHAMPIONS_CONFIDENCE):
+        elif interval := estimate(scores, CHAMPIONS_CONFIDENCE, least_spread=race.noise):
             confirmed = Confirmed.model_validate(interval | {"runs": len(scores), "lost": race.losses_of(run)})
         return cls(id=run.id, params=run.params, score=score, confirmed=confirmed)
 
