@@ -68,8 +68,8 @@ class Process:
 class Nodes:
     """Stands in for `Workers`, its board, and the keepers. It fails the test on any misuse of a flag or a slot."""
 
-    def __init__(self, seed=0, cores=(2, 2), lose=0.0):
-        self.rng, self.lose = random.Random(seed), lose
+    def __init__(self, seed=0, cores=(2, 2), lose=0.0, noise=0.0):
+        self.rng, self.lose, self.noise = random.Random(seed), lose, noise
         self.machines = [Machine(f"n{index}", count) for index, count in enumerate(cores)]
         self.board, self.ddict, self.store_address = self, FakeDDict(), ""
         self.store = OutputStore(self.ddict)
@@ -132,8 +132,8 @@ class Nodes:
             return Reports(marshal.dumps(reports))
         if x < 0.1:
             return exited(result=Outcome(Status.FAILED, "too cold"))
-        done = Outcome(Status.DONE, score=x, has_output=True)
-        if not order.could_lead_with(x):
+        done = Outcome(Status.DONE, score=random.Random(order.seed).gauss(x, self.noise), has_output=True)
+        if not order.could_lead_with(done.score):
             return exited(result=done)
         if self.rng.random() < 0.7 and self.store.put(key, npz_of(x)):
             return exited(len(npz_of(x)), result=done, output_stored=True)

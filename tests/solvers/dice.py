@@ -1,0 +1,9 @@
+"""A score of x, give or take `noise`. Its array tells the run's seed."""
+
+import os
+import random
+
+
+def run(params, report):
+    report(1, size=1)
+    return {"score": random.gauss(params["x"], params["noise"]), "seed": [int(os.environ["PIPELINE_SEED"])]}
