@@ -8,6 +8,7 @@ from pipeline.cli import common
 from pipeline.errors import InputError
 from pipeline.experiment.lines import Lines
 from pipeline.experiment.observer import Observer
+from pipeline.experiment.scoring import flaw_in
 from pipeline.records.experiment import Report, StopCause
 from pipeline.records.findings import describe_idle, how_to_score
 from pipeline.records.steps import StepCounter
@@ -35,7 +36,7 @@ def try_study(study: Study, log: Path) -> bool:
     if not study.points[0].spec.experiment.patterns:
         raise InputError("experiment.patterns is empty, so nothing would be read from a log")
     distinct = {
-        repr((point.spec.experiment.patterns, point.spec.experiment.success, point.spec.abort)): point
+        repr((point.spec.experiment.model_dump(include={"patterns", "success", "goal"}), point.spec.abort)): point
         for point in study.points
     }
     usable = True
@@ -76,21 +77,23 @@ def _try_campaign(spec: CampaignSpec, base: Path, log: Path) -> bool:
         rows.insert(SHOWN, ["..."])
     show_table(["step", *counts], rows)
     say(f"\n{total} reports read, for {steps.total} steps. {observer.remark()}".rstrip())
-    missing = spec.abort.watched - counts.keys()
+    solver, missing, problems = spec.experiment, spec.abort.watched - counts.keys(), []
     if observer.verdict and observer.verdict.cause is StopCause.CONVERGED:
         say(f"It would be finished. {observer.verdict.in_words}")
-        missing |= _show_score_at_convergence(spec.experiment, observer.reported_score)
+        if solver.is_scored_by_patterns:  # A log does not show what a function would report or compute.
+            missing |= _show_objectives_at_convergence(solver, observer.reported_objectives)
+            problems += _not_finite(solver, observer.reported_objectives)
     elif observer.verdict:
         fate = "pruned" if observer.verdict.cause is StopCause.PRUNED else "aborted"
         say(f"It would be {fate}. {observer.verdict.in_words}")
         if observer.verdict.rule == "nonfinite" and spec.abort.nonfinite_patience == 1:
             say("If such values pass in a healthy run, set abort.nonfinite_patience above the steps that they last.")
-    elif spec.experiment.score or spec.experiment.function:
+    elif not solver.is_scored_by_patterns:
         say("No rule would stop it.")
     else:
-        say(f"No rule would stop it. Its score: {number(observer.score)}")
-        if observer.score is None:
-            missing.add("score")
+        say(f"No rule would stop it. {_objectives_in_words(solver, observer.final_objectives)}")
+        missing |= solver.objectives.keys() - observer.final_objectives.keys()
+        problems += _not_finite(solver, observer.final_objectives)
     if untried := [name for name, rule in spec.abort.rules.items() if rule.silence_s or rule.median]:
         say(f"Not tried, as they need a clock or other runs: {', '.join(untried)}")
     if spec.abort.auto_metric:
@@ -99,21 +102,32 @@ def _try_campaign(spec: CampaignSpec, base: Path, log: Path) -> bool:
         )
     if missing:
         say(f"No pattern found: {', '.join(sorted(missing))}")
-    problems = [] if observer.verdict else _problems(spec, observer, missing)
+    if not observer.verdict:
+        problems += _problems(spec, observer, missing)
     for problem in problems:
         say(problem)
     return not (missing or problems)
 
 
-def _show_score_at_convergence(solver: Solver, score: float | None) -> set[str]:
-    """Returns what is missing. A log does not show what a function would report or compute."""
-    if solver.score or solver.function:
-        return set()
-    if score is None:
-        say(f"It would have failed, as it had given no score by then. {how_to_score(solver)}.")
-        return {"score"}
-    say(f"Its score: {number(score)}")
-    return set()
+def _objectives_in_words(solver: Solver, values: dict[str, float]) -> str:
+    if not solver.names_objectives:
+        return f"Its score: {number(values.get('score'))}"
+    return "Its objectives: " + ", ".join(f"{name} = {number(values.get(name))}" for name in solver.objectives)
+
+
+def _show_objectives_at_convergence(solver: Solver, values: dict[str, float]) -> set[str]:
+    """Returns those that are missing."""
+    missing = [name for name in solver.objectives if name not in values]
+    if missing:
+        say(f"It would have failed, as it had given no {' and no '.join(missing)} by then. {how_to_score(solver)}.")
+    else:
+        say(_objectives_in_words(solver, values))
+    return set(missing)
+
+
+def _not_finite(solver: Solver, values: dict[str, float]) -> list[str]:
+    flaw = flaw_in(values, solver)
+    return [f"It would have failed: {flaw.in_words}."] if flaw and flaw.value is not None else []
 
 
 def _problems(spec: CampaignSpec, observer: Observer, missing: set[str]) -> list[str]:

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 from pipeline.errors import InputError
 from pipeline.experiment.command import TEMPLATE, read_template
 from pipeline.study.base import shown
+from pipeline.study.model import MAX_RUN_SEED
 from pipeline.study.parameters import Parameter
-from pipeline.study.placeholders import PLACEHOLDER, names_in, written
+from pipeline.study.placeholders import PLACEHOLDER, RUN_SEED, names_in, written
 from pipeline.study.solver import Solver
 
 SCRIPTS = (".py", ".sh", ".jl", ".pl", ".R", ".m")
 MAX_SEARCHED_BYTES = 1 << 20
 MIN_LIKENESS = 0.6  # For difflib to take one name for a misspelling of another.
-_JINJA_FILTER = re.compile(r"\{\{ *(\w+) *\|")
+MIN_LIKENESS_TO_SEED = 0.8  # Stricter, as braces around other names are no mistake.
+_JINJA_FILTER = re.compile(r"\{\{ *([\w.]+) *\|")
 _FIELD_WIDTH = re.compile(r"(?:.?[<>=^])?[-+ ]?z?#?(\d*)")  # In a format code: after fill, alignment and sign.
 
 
@@ -41,24 +43,27 @@ class Templates:
                 self._placeholders.append(_Placeholder(where, name, code))
         self._used: set[str] = set()
         for where, name, code in self._placeholders:
-            if where == "experiment.log":
-                continue  # The name of the log that we follow tells the program nothing.
+            if where in ("experiment.log", "experiment.resume"):
+                continue  # The name of the log that we follow tells the program nothing, and most runs never resume.
             self._used.add(name)
             if code:
                 self._used.add(f"{name}:{code}")  # A parameter's own name may have a colon.
 
     def check(self, parameters: dict[str, Parameter]) -> Iterator[str]:
         """Give warnings, and raise InputError for what is certainly a mistake."""
+        extremes = {RUN_SEED: [1, MAX_RUN_SEED]} | {name: _extremes(each) for name, each in parameters.items()}
         for name, where in self._filtered.items():
-            if name in parameters:
+            if name in extremes:
                 problem = f"{where}: {{{{ {name} | ... }}}} has a filter, which cannot be applied"
                 raise InputError(f"{problem}; write {{{name}}}, or give a format code as in {{{name}:10.3e}}")
         for where, name, code in self._placeholders:
-            if code and name in parameters:
-                yield from _check_code(f"{where}: {{{name}:{code}}}", code, parameters[name])
+            if code and name in extremes:
+                yield from _check_code(f"{where}: {{{name}:{code}}}", code, extremes[name])
+            elif name not in extremes and difflib.get_close_matches(name, [RUN_SEED], cutoff=MIN_LIKENESS_TO_SEED):
+                yield f"{where}: {{{name}}} is left as it is. For the run's seed, write {{{RUN_SEED}}}"
         for name, parameter in parameters.items():
             if self._solver.command and not parameter.fixed and name not in self._used:
-                yield _explain_unused(name, self._used - parameters.keys(), self._copied)
+                yield _explain_unused(name, self._used - extremes.keys(), self._copied)
 
 
 def _texts(solver: Solver, copied: dict[str, Path]) -> dict[str, str]:
@@ -66,15 +71,16 @@ def _texts(solver: Solver, copied: dict[str, Path]) -> dict[str, str]:
     texts = {name: read_template(path) for name, path in copied.items() if name.endswith(TEMPLATE)}
     texts["experiment.setup"] = "\n".join(solver.setup)
     texts["experiment.command"] = solver.command or ""
+    texts["experiment.resume"] = solver.resume if isinstance(solver.resume, str) else ""
     texts["experiment.stdin"] = solver.stdin or ""
     texts["experiment.log"] = solver.log or ""
     return texts
 
 
-def _check_code(where: str, code: str, parameter: Parameter) -> Iterator[str]:
+def _check_code(where: str, code: str, values: list[Any]) -> Iterator[str]:
     found = _FIELD_WIDTH.match(code)
     width = int(found[1]) if found and found[1] else 0
-    for value in _extremes(parameter):
+    for value in values:
         try:
             text = written(value, code)
         except (ValueError, TypeError) as error:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from pipeline.experiment.order import Order
+from pipeline.experiment.order import SEED_VARIABLE, Order
 from pipeline.experiment.tree import MARK
 from pipeline.records.files import last_lines, remove_tree
 from pipeline.study.placeholders import fill
@@ -41,12 +41,14 @@ def prepare_folder(order: Order) -> None:
         target = order.folder / name.removesuffix(TEMPLATE)
         target.parent.mkdir(parents=True, exist_ok=True)
         if name.endswith(TEMPLATE):
-            target.write_bytes(fill(read_template(source), order.params).encode(errors="surrogateescape"))
+            target.write_bytes(fill(read_template(source), order.placeholders).encode(errors="surrogateescape"))
         else:
             shutil.copyfile(source, target)
         target.chmod(source.stat().st_mode | 0o200)
     if log := order.spec.experiment.log:
-        (order.folder / fill(log, order.params)).unlink(missing_ok=True)  # An old log may have come with the inputs.
+        (order.folder / fill(log, order.placeholders)).unlink(
+            missing_ok=True
+        )  # An old log may have come with the inputs.
 
 
 def read_template(path: Path) -> str:
@@ -64,20 +66,21 @@ def execute(order: Order, launcher: list[str], resumes: bool) -> NoReturn:
     solver = order.spec.experiment
     line = solver.resume if resumes and isinstance(solver.resume, str) else solver.command
     if solver.stdin:
-        os.dup2(os.open(fill(solver.stdin, order.params), os.O_RDONLY), 0)
+        os.dup2(os.open(fill(solver.stdin, order.placeholders), os.O_RDONLY), 0)
     # A terminal makes most programs flush each line. stdbuf does the same behind a pipe, a redirection or a launcher.
     _become([*launcher, "stdbuf", "-oL", *_words(line or "", order)], order)
 
 
 def _words(command: str, order: Order) -> list[str]:
-    return [fill(word, order.params) for word in shlex.split(command)]
+    return [fill(word, order.placeholders) for word in shlex.split(command)]
 
 
 def _become(words: list[str], order: Order) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited.
         signal.signal(number, signal.SIG_DFL)
     unbuffered_files = {"GFORTRAN_UNBUFFERED_ALL": "y"} if order.spec.experiment.log else {}
-    environment = {**_DEFAULTS, **unbuffered_files, **os.environ, "TERM": "dumb", "PWD": os.getcwd(), MARK: order.mark}
+    own = {"TERM": "dumb", "PWD": os.getcwd(), MARK: order.mark, SEED_VARIABLE: str(order.seed)}
+    environment = {**_DEFAULTS, **unbuffered_files, **os.environ, **own}
     try:
         os.execvpe(words[0], words, environment)
     except OSError as error:

@@ -8,38 +8,27 @@ import marshal
 import math
 import os
 import pickle
-import random
 import struct
 import sys
 import traceback
 import zipfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from decimal import Decimal
+from numbers import Real
 from typing import IO, Any
 
 import numpy as np
 
-from pipeline.experiment import tree
+from pipeline.experiment import seeds, tree
 from pipeline.experiment.order import Order
 from pipeline.records.files import replacing
-from pipeline.study import usercode
+from pipeline.study.solver import Solver
 
 # Larger bulk output skips the DDict and goes straight to the output folder.
 MAX_RELAYED_BYTES = 32 << 20
 MAX_OUTPUT_GIB = 256
+MAX_SCALARS = 1000  # Each is kept for every run, and is a column of the results.
 _LENGTH = struct.Struct("<I")
-
-_after_fork: list[Callable[[], None]] = [np.random.seed]
-
-
-def preload(reference: str, base: Path) -> None:
-    """Import the function once for all runs, leaving each run the global random state of a fresh process."""
-    python_state, numpy_state = random.getstate(), repr(np.random.get_state())
-    usercode.load(reference, base)
-    if repr(np.random.get_state()) != numpy_state:
-        _after_fork.remove(np.random.seed)  # Seeded at import.
-    if (seeded := random.getstate()) != python_state:
-        _after_fork.append(lambda: random.setstate(seeded))  # Forking reseeds it.
 
 
 def solve(order: Order, messages_fd: int, arrays_fd: int) -> None:
@@ -77,10 +66,8 @@ def _send(fd: int, message: Any) -> None:
 
 def _call(reference: str, arguments: tuple[Any, ...], order: Order, messages_fd: int, arrays_fd: int) -> None:
     faulthandler.enable()
-    for restore in _after_fork:
-        restore()
     try:
-        returned = usercode.load(reference, order.base)(*arguments)
+        returned = seeds.load_seeded(reference, order)(*arguments)
     except BaseException as error:
         _send(messages_fd, {"error": describe(error)})
     else:
@@ -114,26 +101,57 @@ def messages(buffer: bytearray) -> Iterator[Any]:
 
 
 def _result(returned: Any, order: Order, arrays_fd: int) -> dict[str, Any]:
-    kept = dict(returned) if isinstance(returned, dict) else {"score": returned}
+    """Its scalars go under "outputs", the score among them. The keeper looks for the objectives there."""
+    solver = order.spec.experiment
+    named = _by_name(returned, solver)
+    outputs = {name: number for name, value in named.items() if (number := _scalar(value)) is not None}
+    if len(outputs) > MAX_SCALARS:
+        limit = f"the limit is {MAX_SCALARS:,}. Return them together as an array, or write them to the run's folder"
+        return {"error": f"returned {len(outputs):,} single numbers; {limit}"}
+    if not solver.names_objectives:
+        try:
+            outputs["score"] = float(named["score"])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            expected = 'expected a number, or a dict with a number under "score"'
+            return {"outputs": outputs, "error": f"returned {returned!r:.200}; {expected}"}
+    named.pop("score", None)
+    if not named or not all(math.isfinite(outputs.get(name, 0)) for name in solver.objectives):
+        return {"outputs": outputs}
+    return {"outputs": outputs, **_store(named, outputs.get(solver.score_name), order, arrays_fd)}
+
+
+def _by_name(returned: Any, solver: Solver) -> dict[str, Any]:
+    if isinstance(returned, dict):
+        return {str(name).encode(errors="backslashreplace").decode(): value for name, value in returned.items()}
+    is_infeasible = _scalar(returned) in (math.inf, -math.inf)
+    return {solver.score_name if is_infeasible else "score": returned}
+
+
+def _scalar(value: Any) -> float | None:
+    """The real number that it is, in whichever library's type. None for anything else."""
     try:
-        score = float(kept.pop("score"))
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return {"error": f'returned {returned!r:.200}; expected a number, or a dict with a number under "score"'}
-    if not kept or not math.isfinite(score):
-        return {"score": score}
-    arrays = {str(name): _array(value) for name, value in kept.items()}
+        if getattr(value, "shape", None) == ():
+            value = value.tolist() if hasattr(value, "tolist") else value.item()  # Only `tolist` respects a mask.
+        return float(value) if isinstance(value, Real | Decimal) else None
+    except (AttributeError, TypeError, ValueError, OverflowError, RuntimeError):
+        return None
+
+
+def _store(named: dict[str, Any], score: float | None, order: Order, arrays_fd: int) -> dict[str, Any]:
+    """Write the run's bulk output, if it may be wanted. `score` is None if it is a metric."""
+    arrays = {name: _array(value) for name, value in named.items()}
     size = sum(array.nbytes for array in arrays.values())
     if size > MAX_OUTPUT_GIB << 30:
         limit = f"the limit is {MAX_OUTPUT_GIB} GiB. Write larger results to the run's folder"
         return {"error": f"returned {size / (1 << 30):,.1f} GiB of arrays; {limit}"}
     if not order.could_lead_with(score):
-        return {"score": score, "has_output": True}
+        return {"has_output": True}
     try:
         with replacing(order.output_path) if size > MAX_RELAYED_BYTES else io.FileIO(arrays_fd, "w") as file:
             _write_npz(file, arrays)
     except OSError as error:
         return {"interrupted": f"could not store its output: {error}"}
-    return {"score": score, "has_output": True, "output_stored": True}
+    return {"has_output": True, "output_stored": True}
 
 
 def _array(value: Any) -> np.ndarray[Any, Any]:

@@ -58,8 +58,9 @@ class Observer:
         self.watch = Watch(spec.abort, lessons, functions, solver.numbers_steps)
         self._success = re.compile(solver.success) if solver.success else None  # Until a line has matched it.
         self.verdict: Verdict | None = None
+        self._objectives = list(solver.objectives)
         self.score: float | None = None  # The last that a pattern has read.
-        self.reported_score: float | None = None  # The last among the reports, and so not after any verdict.
+        self.reported_objectives: dict[str, float] = {}  # The last among the reports, and so not after any verdict.
         self.unreadable: Counter[str] = Counter()
         self._sink = sink
         self._audit = audit
@@ -68,7 +69,13 @@ class Observer:
         learnt = [PRUNE] if spec.abort.prune else []
         self._left_to_supervisor = {"nonfinite", *learnt, *on_metrics} if waits_for_flag else set()
         self._patterns = [re.compile(pattern) for pattern in solver.patterns]
-        self._scoring = [index for index, pattern in enumerate(self._patterns) if "score" in pattern.groupindex]
+        self._objective_groups = [
+            (index, name)
+            for index, pattern in enumerate(self._patterns)
+            for name in self._objectives
+            if name in pattern.groupindex
+        ]
+        self._is_watched = [not spec.watched.isdisjoint(pattern.groupindex) for pattern in self._patterns]
         wanted = [*self._patterns, *self.watch.fatal.values()]
         if self._success:
             wanted.append(self._success)
@@ -76,7 +83,7 @@ class Observer:
         self._numbered = solver.patterns_have_step
         self._counts: Counter[int] = Counter()
         # As a metric, the score is tied to its step, and is played back when a run resumes.
-        self._score_is_metric = "score" in spec.watched or bool(spec.abort.finishing)
+        self._score_is_metric = "score" in spec.watched or bool(spec.abort.finishing) or solver.names_objectives
         self._heard: dict[str | None, float] = {}
         self._clock = clock
         self._started = 0.0
@@ -100,6 +107,12 @@ class Observer:
     def lacks_success(self) -> bool:
         return self._success is not None
 
+    @property
+    def final_objectives(self) -> dict[str, float]:
+        """What the patterns have read of them, in a run that reached its end."""
+        others = {name: value for name, value in self.reported_objectives.items() if name != "score"}
+        return others if self.score is None else {"score": self.score, **others}
+
     def report(self, step: float, metrics: dict[str, float]) -> None:
         if self._earlier and step == 0:  # What a solver says on starting does not tell from where it goes on.
             self._heard[None] = self._clock()
@@ -112,7 +125,9 @@ class Observer:
             self._heard[None] = now = self._clock()
             if self.watch.silences:
                 self._heard.update(dict.fromkeys(metrics, now))
-            self.reported_score = metrics.get("score", self.reported_score)
+            for name in self._objectives:
+                if name in metrics:
+                    self.reported_objectives[name] = metrics[name]
             self._sink(step, metrics)
             self._rule(self.watch.judge(step, metrics))
 
@@ -175,10 +190,12 @@ class Observer:
             if match and (found := self._values(match, matches)):
                 values |= found
                 if not self._numbered and found.keys() != {"score"}:
-                    self._counts[index] += 1
-                    step = self._counts[index]
-        scoring = (matches[index] for index in self._scoring)
-        has_unreadable_score = "score" not in values and any(match and match["score"] is not None for match in scoring)
+                    step = self._count_line(index)
+        unreadable = [
+            name
+            for index, name in self._objective_groups
+            if name not in values and (match := matches[index]) and match[name] is not None
+        ]
         if "score" in values:
             self.score = values["score"] if self._score_is_metric else values.pop("score")
         if values:
@@ -186,8 +203,23 @@ class Observer:
             if math.isfinite(number := values.pop("step", step)):
                 step = number
             self.report(step, values)
-        if has_unreadable_score and self.verdict is None:
-            self.score = self.reported_score = None  # An earlier score must not pass for the last.
+        if self.verdict is None:
+            for name in unreadable:  # An earlier value must not pass for the last.
+                self.reported_objectives.pop(name, None)
+            if "score" in unreadable:
+                self.score = None
+
+    def _count_line(self, index: int) -> float:
+        """Without step numbers, each pattern counts its own lines.
+
+        One that no rule watches begins at the step that the run has reached, so that a value which is printed once at
+        the end is no step of its own.
+        """
+        if index in self._counts or self._is_watched[index]:
+            self._counts[index] += 1
+        else:
+            self._counts[index] = max(int(self.watch.step), 1)
+        return self._counts[index]
 
     def _values(self, match: re.Match[str], others: list[re.Match[str] | None]) -> dict[str, float]:
         values = {}

@@ -1,5 +1,6 @@
 """What a keeper is asked to run."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 from pipeline.experiment.attempts import Attempts
 from pipeline.rules import Lessons
 from pipeline.study.model import CampaignSpec
+from pipeline.study.placeholders import RUN_SEED
 
 BATCH_S = 1.0
 BATCH_WITH_JUDGE_S = 0.1
+SEED_VARIABLE = "PIPELINE_SEED"
 
 
 def batch_s(spec: CampaignSpec) -> float:
@@ -42,6 +45,12 @@ class Order:
     audited: bool = False  # If it breaks a rule, it goes on all the same.
     waits_for_flag: bool = False  # The keeper leaves the rules on metrics to the supervisor.
     until_first_report: bool = False  # It is only to show that a run can start.
+    is_confirming: bool = False  # Its seed replaces one that the solver's module sets as it is imported.
+
+    @property
+    def placeholders(self) -> dict[str, Any]:
+        """What commands and templates are filled with. A parameter may have any name, and so comes last."""
+        return {RUN_SEED: self.seed, **self.params}
 
     @property
     def attempts(self) -> Attempts | None:
@@ -52,6 +61,11 @@ class Order:
         """The supervisor cannot judge a run that may break rules, or converge in a way that no report shows."""
         return self.audited or any(rule.text or rule.function for rule in self.spec.abort.finishing.values())
 
-    def could_lead_with(self, score: float) -> bool:
-        sign = self.spec.experiment.sign
-        return self.score_to_match is None or sign * score >= sign * self.score_to_match
+    def could_lead_with(self, score: float | None) -> bool:
+        """On a front any score could lead, and so could an unknown one. But none matches a control's infinity."""
+        if self.score_to_match is None:
+            return True
+        solver = self.spec.experiment
+        if score is None or solver.has_front:
+            return solver.sign * self.score_to_match < math.inf
+        return solver.sign * score >= solver.sign * self.score_to_match

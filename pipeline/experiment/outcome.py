@@ -14,7 +14,7 @@ class Outcome:
     verdict: Verdict | None = None
     audit: Audit | None = None
     infeasible: bool = False
-    outputs: dict[str, float] = field(default_factory=dict)
+    outputs: dict[str, float] = field(default_factory=dict)  # The scalars that a function returned.
     has_output: bool = False  # The solver returned arrays, whether or not they were worth storing.
 
     @classmethod
@@ -29,7 +29,6 @@ class Outcome:
         return replace(self, reason=reason, verdict=convergence)
 
 
-UNSCORED = "it had given no score by then"
 SAVED = Outcome(Status.INTERRUPTED, "it ended after its checkpoint signal")
 
 

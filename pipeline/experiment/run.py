@@ -22,9 +22,10 @@ from pipeline.experiment.log import Log
 from pipeline.experiment.messages import Arrays, Checkpoint, Exited
 from pipeline.experiment.observer import Observer
 from pipeline.experiment.order import Order, batch_s
-from pipeline.experiment.outcome import SAVED, UNSCORED, Exit, Outcome, Reprieve
+from pipeline.experiment.outcome import SAVED, Exit, Outcome, Reprieve
 from pipeline.experiment.ranks import STEP_LIMIT_WORDS, Ranks
 from pipeline.experiment.resumption import Resumption
+from pipeline.experiment.scoring import Flaw, describe_missing, flaw_in
 from pipeline.experiment.stopwatch import Stopwatch
 from pipeline.experiment.uplink import Uplink
 from pipeline.records.experiment import Report, Status, StopCause, Verdict
@@ -220,7 +221,7 @@ class Run:
     def _follow_log(self) -> None:
         if not self._solver.log:
             return
-        path = self._order.folder / fill(self._solver.log, self._order.params)
+        path = self._order.folder / fill(self._solver.log, self._order.placeholders)
         if self._solver.log_as_terminal:
             copy = Log(command.copy_path(path))
             terminal = self._streams.open(self._text_reader(copy), terminal=True)
@@ -337,34 +338,48 @@ class Run:
 
     def _conclude_converged(self, code: int, has_ended_itself: bool) -> Outcome:
         """How the solver ended has no say, unless a function has returned in the very step at which it converged."""
-        if self._solver.score or (has_ended_itself and self._returned.keys() & {"score", "interrupted"}):
+        has_returned = "interrupted" in self._returned or self._returned.keys() & {"outputs", "error"} == {"outputs"}
+        if self._solver.score or (has_ended_itself and has_returned):
             return self._conclude(code)
-        score = self._observer.reported_score
-        if score is None:
-            return self._failed(UNSCORED)
-        return Outcome(Status.DONE, score=score) if math.isfinite(score) else self._not_finite(score)
-
-    def _not_finite(self, score: float) -> Outcome:
-        return self._failed(f"the score is {score}", infeasible=math.isinf(score))
+        return self._scored(self._observer.reported_objectives)
 
     def _conclude(self, code: int) -> Outcome:
         """The result of a run that ended by itself, or of its score function."""
         returned, solver = self._returned, self._solver
-        if solver.command and not solver.score and code == 0:
-            returned = {"score": self._observer.score}
         if "interrupted" in returned:
             return Outcome(Status.INTERRUPTED, returned["interrupted"])
-        if "score" not in returned and (code or "error" in returned):
-            return self._failed(returned.get("error") or tree.describe_exit(code))
-        score = returned.get("score")
-        if score is not None and not math.isfinite(score):
-            return self._not_finite(score)
-        if self._observer.lacks_success and not self._convergence:
-            return self._failed(f"{tree.describe_exit(code)}, but no line matched success = {solver.success!r}")
-        if score is None:
-            unread = ", but no line gave a readable score" if solver.command else ""
-            return self._failed(tree.describe_exit(0) + unread)
-        return Outcome(Status.DONE, score=score, has_output=returned.get("has_output", False))
+        if code == 0 and not returned and (solver.is_scored_by_patterns or self._lacks_success):
+            return self._scored(self._observer.final_objectives if solver.is_scored_by_patterns else {})
+        outputs = dict(returned.get("outputs", {}))
+        if "error" in returned or not returned:
+            outcome = self._failed(returned.get("error") or tree.describe_exit(code))
+        else:
+            outcome = self._scored(self._observer.reported_objectives | outputs)
+        if solver.score_name == "score":
+            outputs.pop("score", None)
+        has_output = outcome.status is Status.DONE and returned.get("has_output", False)
+        return replace(outcome, outputs=outputs, has_output=has_output)
+
+    def _scored(self, values: dict[str, float]) -> Outcome:
+        flaw = flaw_in(values, self._solver)
+        if flaw and flaw.value is not None:
+            return self._failed(flaw.in_words, infeasible=flaw.is_infeasible)
+        if self._lacks_success:
+            return self._failed(f"{tree.describe_exit(0)}, but no line matched success = {self._solver.success!r}")
+        if flaw:
+            return self._failed(self._explain_missing(flaw))
+        return Outcome(Status.DONE, score=values[self._solver.score_name])
+
+    @property
+    def _lacks_success(self) -> bool:
+        return self._observer.lacks_success and not self._convergence
+
+    def _explain_missing(self, flaw: Flaw) -> str:
+        if self._convergence and not self._solver.score:
+            return f"it had given no {flaw.name} by then"
+        if self._solver.is_scored_by_patterns:
+            return f"{tree.describe_exit(0)}, but no line gave a readable {flaw.name}"
+        return describe_missing(flaw, list(self._returned.get("outputs", {}) | self._latest))
 
     def _refused(self, code: int) -> Outcome:
         """The launcher has failed before the solver started, which says nothing of its parameters."""

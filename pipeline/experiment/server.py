@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from pipeline.errors import InputError
-from pipeline.experiment import function, gpus, keeper, tree
+from pipeline.experiment import gpus, keeper, seeds, tree
 from pipeline.logs import log_to_stderr
 from pipeline.records.experiment import Verdict
 from pipeline.records.files import verify
@@ -30,7 +30,7 @@ def main(requests: socket.socket, base: Path, sources: Mapping[str, str], refere
     environment, folder = dict(os.environ), os.getcwd()
     if reference:
         try:
-            function.preload(reference, base)
+            seeds.preload(reference, base)
         except (Exception, SystemExit) as error:
             logger.warning("importing %s failed, so each run will try it again: %r", reference, error)
     obstacle = _obstacle(sources, base)

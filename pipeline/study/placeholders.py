@@ -10,6 +10,8 @@ _NAME_AND_CODE = r"(?P<name>[^{}\s]+?)(?::(?P<code>[^{}\s:]+| (?:\d+|\d*\.\d+)[d
 # Other tools' templates double the braces, and may pad the name.
 PLACEHOLDER = re.compile(rf"(?<!\$)\{{(?P<doubled>\{{ *)?{_NAME_AND_CODE}(?(doubled) *\}})\}}")
 
+RUN_SEED = "run.seed"  # The one placeholder that is not a parameter.
+
 NARROW_FIELD = 10  # Characters, as in the cards of many decks.
 SMALLEST_WITHOUT_EXPONENT = 1e-8
 

@@ -6,13 +6,15 @@ import shlex
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from pipeline.study.base import Count, Model, NotNegative, Positive, Reference, Regex, Whole, unknown
+from pipeline.study.base import Count, Model, NotNegative, Positive, Reference, Regex, Whole, shown, unknown
 from pipeline.study.placeholders import names_in
 
 MPIRUN = "mpirun -np {ranks} --host {host_slots}"
 LAUNCHER_NAMES = ("ranks", "nodes", "ranks_per_node", "cores", "hosts", "host_slots")
+GOALS = ("maximize", "minimize")
+MAX_OBJECTIVES = 6  # With more, nearly every run is on the front, and a hypervolume takes long to work out.
 
 
 def unquoted(text: str) -> str:
@@ -46,6 +48,27 @@ def _inside_run(name: str) -> str:
     return name
 
 
+def _goal(goal: Any) -> Any:
+    example = '{ drag = "minimize", lift = "maximize" }'
+    if goal in GOALS:
+        return goal
+    if not isinstance(goal, dict) or not goal:
+        raise ValueError(f"expected 'maximize' or 'minimize', or a table of objectives such as {example}")
+    if len(goal) > MAX_OBJECTIVES:
+        raise ValueError(
+            f"has {len(goal)} objectives; expected at most {MAX_OBJECTIVES}. Make the others campaign.constraints"
+        )
+    for name, direction in goal.items():
+        if not (isinstance(name, str) and name and name == name.strip() and name.isprintable()):
+            raise ValueError(f"{name!r} cannot be an objective; expected the name of an output, as in {example}")
+        if direction not in GOALS:
+            hint = ". Put a name that has a dot between quotes" if isinstance(direction, dict) else ""
+            raise ValueError(f"{name} = {shown(direction)}; expected 'maximize' or 'minimize'{hint}")
+    if "score" in list(goal)[1:]:
+        raise ValueError("a run's score is its first objective, so put score first, or give that output another name")
+    return goal
+
+
 Goal = Literal["maximize", "minimize"]
 Command = Annotated[str, AfterValidator(_command)]
 Launcher = Annotated[Command, AfterValidator(_launcher)]
@@ -55,7 +78,7 @@ class Solver(Model):
     function: Reference | None = None
     command: Command | None = None
     setup: list[Command] = []
-    goal: Goal | dict[str, Goal] = "maximize"  # A table names the outputs that are objectives.
+    goal: Annotated[Goal | dict[str, Goal], BeforeValidator(_goal)] = "maximize"  # A table names the objectives.
     files: list[str] = []
     stdin: str | None = None
     log: Annotated[str, AfterValidator(_inside_run)] | None = None
@@ -108,13 +131,26 @@ class Solver(Model):
             for key in ("ranks", "launcher", "score", "stdin"):
                 if value := getattr(self, key):
                     raise ValueError(f"{key} = {value!r} goes with a command, not with a function")
-        elif not self.score and "score" not in self.pattern_names:
-            raise ValueError(r"""a command needs a pattern with (?P<score>\S+), or score = "post.py:function\"""")
+        elif not self.score:
+            self._require_patterns_for_objectives()
         if self.ranks and PurePath(self.program).name in ("mpirun", "mpiexec", "srun"):
             raise ValueError(f"ranks = {self.ranks} adds a launcher itself; take {self.program} out of the command")
         if self.log == "output.log":
             raise ValueError("log = 'output.log' is the name under which the program's own output is kept; use another")
         return self
+
+    def _require_patterns_for_objectives(self) -> None:
+        names = self.pattern_names
+        for name in self.objectives:
+            if name in names:
+                continue
+            needs = rf'''a command needs a pattern with (?P<{name}>\S+), or score = "post.py:function"'''
+            if not self.names_objectives:
+                raise ValueError(needs)
+            strange = unknown("objective", name, sorted(names)) if names else f"no pattern reads {name!r}"
+            if name.isidentifier() and name != "step":
+                raise ValueError(f"goal: {strange}. For this one, {needs}")
+            raise ValueError(f"goal: {strange}. No pattern can give an output that name")
 
     @model_validator(mode="after")
     def _can_resume(self) -> Self:
@@ -162,6 +198,19 @@ class Solver(Model):
         """By name, what to multiply each by so that larger is better. The first is the score."""
         goals = self.goal if isinstance(self.goal, dict) else {"score": self.goal}
         return {name: 1 if goal == "maximize" else -1 for name, goal in goals.items()}
+
+    @property
+    def names_objectives(self) -> bool:
+        return isinstance(self.goal, dict)
+
+    @property
+    def score_name(self) -> str:
+        """The output that is a run's score."""
+        return next(iter(self.objectives))
+
+    @property
+    def is_scored_by_patterns(self) -> bool:
+        return not (self.function or self.score)
 
     @property
     def has_front(self) -> bool:
