@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pipeline.errors import InputError
 from pipeline.study.abort import Abort
@@ -39,7 +39,7 @@ class Search(Model):
     core_hours: Positive | None = None
     confirm: Whole | None = None
     overlap: bool = False
-    run_seed: Whole | None = None
+    run_seed: Annotated[Whole, Field(le=MAX_RUN_SEED)] | None = None
     constraints: list[str] = []
     start: list[dict[str, Value]] = []
     prior: list[Annotated[str, Field(min_length=1)]] = []
@@ -118,7 +118,7 @@ class CampaignSpec(Model):
     experiment: Solver
     parameters: dict[str, Parameter]
     campaign: Search = Field(default_factory=Search)
-    abort: Abort = Field(default_factory=Abort)
+    abort: Abort = Field(default_factory=Abort, validate_default=True)
     llm: Llm = Field(default_factory=Llm)
 
     @field_validator("parameters")
@@ -127,6 +127,16 @@ class CampaignSpec(Model):
         if not parameters:
             raise ValueError("expected at least one, such as rate = {low = 0.1, high = 1}")
         return parameters
+
+    @field_validator("abort")
+    @classmethod
+    def _objectives_do_not_diverge(cls, abort: Abort, info: ValidationInfo) -> Abort:
+        """Only an objective's last value counts, and infinity there means infeasible. A rule on it asks for more."""
+        solver = info.data.get("experiment")
+        if solver is None or not solver.names_objectives:
+            return abort
+        unwatched = [name for name in solver.objectives if name not in {*abort.watched, *abort.allow_nonfinite}]
+        return abort.model_copy(update={"allow_nonfinite": [*abort.allow_nonfinite, *unwatched]})
 
     @model_validator(mode="after")
     def _watched_metrics_can_be_read(self) -> Self:
