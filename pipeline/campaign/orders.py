@@ -15,13 +15,12 @@ from pipeline.campaign.ledger import Slot
 from pipeline.campaign.lifecycle import Attempt, Purpose
 from pipeline.experiment.attempts import Attempts
 from pipeline.experiment.gpus import GPU_MASKS
-from pipeline.experiment.order import Order
+from pipeline.experiment.order import SEED_VARIABLE, Order
 from pipeline.experiment.pool import THREAD_VARIABLES, Recipe
 from pipeline.experiment.ranks import gpu_shares
 from pipeline.experiment.tree import MARK, RANK_MARK
 from pipeline.llm.needs import require_service_can_start
 from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Candidate
 from pipeline.runtime.machine import Machine
 from pipeline.study.llm import Llm
 from pipeline.study.placeholders import fill
@@ -72,7 +71,7 @@ def order_for(
     if launcher:
         # Set on the far side of the launcher, which may drop variables or set its own.
         unset = [word for name in environment.unset for word in ("-u", name)]
-        variables = [*environment.variables, (MARK, mark), (RANK_MARK, mark)]
+        variables = [*environment.variables, (MARK, mark), (RANK_MARK, mark), (SEED_VARIABLE, attempt.seed)]
         launcher += ["env", *unset, *(f"{name}={value}" for name, value in variables)]
     if attempt.purpose is Purpose.EXPERIMENT:
         folder, score_to_match = campaign.run_path(candidate.id), attempt.owner.score_to_match(candidate)
@@ -90,7 +89,7 @@ def order_for(
         folder=folder,
         output_path=campaign.outputs.path(candidate.id),
         attempts_home=attempts_of(campaign, candidate.id).home if attempt.purpose is Purpose.EXPERIMENT else None,
-        identity=_identity(campaign, candidate) if spec.experiment.resume else "",
+        identity=_identity(campaign, attempt) if spec.experiment.resume else "",
         advanced_mark=advanced_mark,
         score_to_match=score_to_match,
         inputs=campaign.inputs,
@@ -103,6 +102,7 @@ def order_for(
         audited=audited,
         waits_for_flag=os.environ.get(FLAG_ONLY) == "1",
         until_first_report=attempt.purpose is Purpose.CONTROL_OF_START,
+        is_confirming=candidate.confirming is not None,
     )
 
 
@@ -110,10 +110,16 @@ def attempts_of(campaign: Campaign, experiment: str) -> Attempts:
     return Attempts(campaign.run_path(experiment), campaign.path / "attempts" / experiment)
 
 
-def _identity(campaign: Campaign, candidate: Candidate) -> str:
+def _identity(campaign: Campaign, attempt: Attempt) -> str:
     """What a checkpoint depends on. An amendment can change it for a run that is pending."""
     solver, sources = campaign.spec.experiment, campaign.frozen.sources
-    parts = [candidate.params, solver.function, solver.command, solver.setup, sources.checked, sources.copied]
+    params, amendments = attempt.candidate.params, campaign.frozen.amendments
+    parts: list[object] = [params, solver.function, solver.command, solver.setup, sources.checked, sources.copied]
+    # The seed counts only once it has been amended, so that a checkpoint from before runs had seeds stays good.
+    now = campaign.spec.campaign
+    first = amendments[0].former_study.campaign if amendments else now
+    if (first.seed, first.run_seed) != (now.seed, now.run_seed):
+        parts.append(attempt.seed)
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
