@@ -67,10 +67,13 @@ def how_to_score(solver: Solver) -> str:
     """What to do about a run that a rule has finished and that cannot be scored."""
     if solver.score:
         return "Have the score function do without the files that the program writes only at its end"
+    if solver.function and solver.names_objectives:
+        return "Have the function report each objective as it goes, beside the metric that the rule watches"
     if solver.function:
         return "Have the function report its score as it goes, as in report(step, residual=residual, score=score)"
+    wanted = "each objective" if solver.names_objectives else "the score"
     return (
-        "Have a pattern read the score from a line that comes at every step, or compute it with "
+        f"Have a pattern read {wanted} from a line that comes at every step, or compute it with "
         'experiment.score = "post.py:function"'
     )
 
@@ -80,7 +83,7 @@ def _unscored(spec: CampaignSpec, runs: Sequence[Experiment]) -> Iterator[Findin
     solver = spec.experiment
     converged = [run for run in runs if run.cause is StopCause.CONVERGED]
     failed = [run for run in converged if run.status is Status.FAILED and not run.infeasible]
-    if lost := [run for run in failed if solver.score or "score" not in run.metrics]:
+    if lost := [run for run in failed if solver.score or solver.objectives.keys() - run.values.keys()]:
         first_line = lost[0].reason.partition("\n")[0]
         text = (
             f'{len(lost)} of the {len(converged)} runs that action = "finish" stopped could not be scored '
