@@ -7,7 +7,7 @@ import pickle
 from dataclasses import dataclass, field
 
 from pipeline.campaign.ledger import Slot
-from pipeline.campaign.lifecycle import Attempt, Owner
+from pipeline.campaign.lifecycle import Attempt, Owner, Purpose
 from pipeline.campaign.orders import order_for
 from pipeline.driver.freeze import freeze
 from pipeline.driver.preflight import inspect
@@ -47,13 +47,17 @@ def keepers():
             stop=None,
             gpus=(),
             lessons=None,
+            purpose=Purpose.EXPERIMENT,
+            **candidate_fields,
         ):
             """`best` is the campaign's best score, and `stop` the supervisor's reason if `on_report` stops the run."""
             study = Study("study", base, [SweepPoint({}, spec)])
             sources = inspect(study) if spec.experiment.command else [sources or Sources()]
             (campaign,) = freeze(Folder(out / "out"), study, sources, 1)
-            candidate = Candidate(round=0, index=0, params=params, proposer="test")
-            attempt = Attempt(Owner(campaign, None, None, lambda _: best, None), candidate, lessons or Lessons())
+            candidate = Candidate(**{"round": 0, "index": 0, "params": params, "proposer": "test"} | candidate_fields)
+            attempt = Attempt(
+                Owner(campaign, None, None, lambda _: best, None), candidate, lessons or Lessons(), purpose
+            )
             slot = Slot({0: spec.experiment.ranks or 1}, 1000, gpus)
             recipe, order = order_for("key", attempt, slot, [Machine("localhost", 2)], MPIRUN)
             ran = Ran(order.folder)

@@ -85,7 +85,7 @@ def test_output_is_stored_only_by_a_run_that_could_become_champion(moody, goal, 
 
 
 def test_the_solver_is_imported_once_but_each_run_has_its_own_process_and_noise(moody):
-    first, second = arrays(moody("facts")), arrays(moody("facts"))
+    first, second = arrays(moody("facts")), arrays(moody("facts", index=1))
     assert first["importer"] == second["importer"] != first["pid"] != second["pid"]
     assert all(first["noise"] != second["noise"])
     assert first["file"] == '{"nested": [0, 1]}'
