@@ -11,7 +11,7 @@ import pytest
 
 from pipeline.analysis.sample import _caveats
 from pipeline.cli import main
-from pipeline.cli.rerun import champion_alone
+from pipeline.cli.rerun import study_of_one
 from pipeline.driver.amend import _held_against
 from pipeline.errors import InputError
 from pipeline.experiment.messages import Stop
@@ -156,7 +156,7 @@ def test_a_finish_outweighs_the_judge_but_not_an_earlier_abort_or_the_end_of_the
 )
 def test_a_step_is_judged_as_a_whole(log, cause, score):
     observer = observed(log, PATTERNS)
-    assert (observer.verdict and observer.verdict.cause, observer.reported_score) == (cause, score)
+    assert (observer.verdict and observer.verdict.cause, observer.reported_objectives.get("score")) == (cause, score)
 
 
 def observed(log, patterns):
@@ -167,12 +167,12 @@ def observed(log, patterns):
 
 @pytest.mark.parametrize("log", ["res 1\nE 1\nres 0\nE 2\nres 0\nE 3\n", "E 1\nres 1\nE 2\nres 0\nE 3\nres 0\n"])
 def test_without_step_numbers_a_step_ends_when_a_metric_comes_again(log):
-    assert observed(log, [r"res (?P<res>\S+)", r"E (?P<score>\S+)"]).reported_score == 2
+    assert observed(log, [r"res (?P<res>\S+)", r"E (?P<score>\S+)"]).reported_objectives == {"score": 2}
 
 
 def test_one_number_can_be_both_the_step_and_the_score():
     log = "Time = 1\nres 1\nTime = 2\nres 0\nTime = 3\nres 0\n"
-    assert observed(log, [r"Time = (?P<score>(?P<step>\S+))", r"res (?P<res>\S+)"]).reported_score == 2
+    assert observed(log, [r"Time = (?P<score>(?P<step>\S+))", r"res (?P<res>\S+)"]).reported_objectives == {"score": 2}
 
 
 def test_a_run_is_not_pruned_in_the_step_in_which_it_converges():
@@ -281,8 +281,8 @@ def test_a_campaign_finds_the_fewest_steps_to_converge(tmp_path, out):
     assert causes["pruned"] > 0 and causes["converged"] + causes["pruned"] == len(table) == 8
 
     campaign = Folder(out).campaigns["main"]
-    assert champion_alone(campaign).points[0].spec.abort.finishing
     history = campaign.history()
+    assert study_of_one(campaign, history.champion).points[0].spec.abort.finishing
     converged = [each for each in history.experiments if each.cause is StopCause.CONVERGED]
 
     def barred(**abort):

@@ -79,7 +79,7 @@ def test_the_page_answers_sorts_and_shows_a_command_that_reruns_the_champion(bro
         assert "solution: 40 values, float64, from " in page.inner_text("#arrays")
         assert page.evaluate("document.getElementById('traces').data.at(-1).y.every(y => y > 10)")
         command = shlex.split(page.inner_text("#rerun"))
-    run(*command[2:], cwd=tmp_path)
+    assert "This matches the record" in run(*command[2:], cwd=tmp_path).output
     (again,) = pipeline.load_results(next(demo.folder.path.glob("reruns/*"))).experiments
     assert again["score"] == demo.campaigns[0]["score"]
 

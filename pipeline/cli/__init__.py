@@ -19,7 +19,7 @@ COMMANDS = {
     "abort": "Stop one run that is live or waiting. The campaign goes on.",
     "report": "Write the summary, the tables and report.html from what there is now.",
     "replay": "Apply other thresholds or rules to the recorded traces.",
-    "rerun": "Run a campaign's champion again, alone, here. Its results go under DIR/reruns.",
+    "rerun": "Run a campaign's champion, or another run, again: alone, here and with its seed. See DIR/reruns.",
 }
 _MODULES = {"try": "try_log"}  # The others are named after their command.
 # These do their work though nobody reads their output. The others have nothing left to do then.
