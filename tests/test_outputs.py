@@ -94,6 +94,15 @@ def test_a_value_printed_once_at_the_end_is_kept_and_is_no_step(step):
     assert (trace.counter.total, trace.counter.step, observer.verdict.step) == (5, 5, 5)
 
 
+def test_a_run_that_resumes_at_its_very_end_keeps_the_values_that_it_prints_then():
+    settings, trace = spec(experiment={"command": "a", "patterns": PATTERNS, "goal": GOAL}), TraceBuilder()
+    observer = Observer(settings, Path(), Lessons(), trace.add, earlier=lambda _: [(1, {"res": 2}), (2, {"res": 1})])
+    observer.text("step 0 res 9\ndrag 3\nlift 4\n")
+    observer.finish()
+    assert (trace.latest(), trace.counter.total) == ({"res": 1, "drag": 3, "lift": 4}, 2)
+    assert observer.final_objectives == {"drag": 3, "lift": 4}
+
+
 def test_without_step_numbers_a_second_stage_still_counts_its_steps():
     patterns, trace = [r"a (?P<a>\S+)", r"b (?P<b>\S+)", r"final (?P<score>\S+)"], TraceBuilder()
     Observer(spec(experiment={"command": "a", "patterns": patterns}), Path(), Lessons(), trace.add).text(

@@ -65,6 +65,7 @@ class Observer:
         self._sink = sink
         self._audit = audit
         self._earlier = earlier
+        self._before_any_step: dict[str, float] = {}  # What only a resumed run has said, before its first step.
         on_metrics = [name for name, rule in spec.abort.all_rules.items() if rule.kind in ON_A_METRIC]
         learnt = [PRUNE] if spec.abort.prune else []
         self._left_to_supervisor = {"nonfinite", *learnt, *on_metrics} if waits_for_flag else set()
@@ -94,7 +95,10 @@ class Observer:
 
     def finish(self) -> None:
         """No more of the run is to come."""
-        self._catch_up(None)
+        if self._earlier:
+            self._catch_up(None)
+            if self._before_any_step:  # It resumed at its very end, so these are its final values.
+                self.report(self.watch.step, self._before_any_step)
         if self.verdict is None:
             self._rule(self.watch.end_step())
         self.check_convergence()  # The verdict before it may have been reprieved.
@@ -116,6 +120,7 @@ class Observer:
     def report(self, step: float, metrics: dict[str, float]) -> None:
         if self._earlier and step == 0:  # What a solver says on starting does not tell from where it goes on.
             self._heard[None] = self._clock()
+            self._before_any_step |= metrics
             return
         self._catch_up((step, metrics))
         # After a reprieve, the same step may yet show that the run has converged.
@@ -134,8 +139,10 @@ class Observer:
     def _catch_up(self, first: Report | None) -> None:
         if earlier := self._earlier:
             self._earlier = None
-            for report in earlier(first):
-                self.report(*report)
+            for step, metrics in earlier(first):
+                self.report(step, metrics)
+                for name in metrics:
+                    self._before_any_step.pop(name, None)
 
     def text(self, lines: str) -> None:
         """Take in whole lines of output. An empty text still shows that the run is not silent."""
