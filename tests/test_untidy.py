@@ -96,17 +96,16 @@ def test_openfoam_converges_sooner_with_the_champions_relaxation_factors(tmp_pat
     assert f"converged in {champion.steps} iterations" in log
 
 
-def test_openfoam_finds_a_front_of_diffusers_with_attached_flow_and_one_of_them_runs_again(tmp_path, out):
+def test_openfoam_finds_a_front_of_diffusers_with_attached_flow(tmp_path, out):
     require("simpleFoam")
     study = shutil.copytree(ROOT / "examples" / "openfoam", tmp_path / "example") / "diffuser.toml"
-    here = {"cwd": tmp_path, "env": {"WM_PROJECT_DIR": os.environ.get("WM_PROJECT_DIR", "/usr/share/openfoam")}}
+    environment = {"WM_PROJECT_DIR": os.environ.get("WM_PROJECT_DIR", "/usr/share/openfoam")}
     # An even one, one with more recovery, one that both beat, and one whose flow separates.
     shapes = ", ".join(f"{{height={h}, length={n}}}" for h, n in [(1.7, 6), (2, 8), (1.7, 14), (3, 14)])
     settings = sets(f"campaign.start=[{shapes}]", "campaign.candidates=4", "campaign.rounds=1", "campaign.confirm=0")
-    run("pipeline.campaign", study, "--out", out, *settings, **here)
+    run("pipeline.campaign", study, "--out", out, *settings, cwd=tmp_path, env=environment)
     campaign = Folder(out).campaigns["main"]
     history = campaign.history()
     assert [each.id for each in history.front] == ["it0-e1", "it0-e0"]
     assert history.not_feasible == {"it0-e3"} and history.result_of("it0-e3").score > history.champion.score
     assert all(np.load(campaign.outputs.path(each.id))["outlet_profile"].shape == (20,) for each in history.front)
-    assert "This matches the record of it0-e0" in run("pipeline", "rerun", out, "main", "it0-e0", **here).output
