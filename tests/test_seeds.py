@@ -112,15 +112,22 @@ def test_the_seed_gets_past_a_launcher_that_drops_the_environment(execute, tmp_p
     assert execute(settings, tmp_path, tmp_path, {}).outcome.score == SEED
 
 
-def test_a_resumed_run_keeps_its_seed(execute, tmp_path):
+@pytest.mark.parametrize("is_amended", [False, True])
+def test_a_resumed_run_keeps_its_seed_or_starts_afresh_with_an_amended_one(execute, tmp_path, is_amended):
     settings = program(
-        "sh -c 'echo {run.seed} > first; echo step 1; sleep 60'",
+        "sh -c 'echo {run.seed} > first; echo step 1; test -e {quick} || sleep 60; echo final {run.seed}'",
         resume="sh -c 'echo step 2; echo final $(({run.seed} + $PIPELINE_SEED + $(cat first)))'",
         patterns=[r"step (?P<step>\d+)", r"final (?P<score>\S+)"],
     )
     stop = {"on_report": lambda keeper: keeper.send(Stop("key")), "stop": Outcome(Status.INTERRUPTED, "job ended")}
-    execute(settings, tmp_path, tmp_path, {}, **stop)
-    assert execute(settings, tmp_path, tmp_path, {}).outcome.score == 3 * SEED
+    params, expected = {"quick": str(tmp_path / "quick")}, 3 * SEED
+    execute(settings, tmp_path, tmp_path, params, **stop)
+    (tmp_path / "quick").touch()
+    if is_amended:
+        settings = settings.model_copy(update={"campaign": settings.campaign.model_copy(update={"seed": 1})})
+        study, expected = Study("study", tmp_path, [SweepPoint({}, settings)]), settings.campaign.seed_of("it0-e0")
+        freeze(Folder(tmp_path / "out"), study, inspect(study), 1, True)
+    assert execute(settings, tmp_path, tmp_path, params).outcome.score == expected
 
 
 def test_a_parameter_named_like_the_seed_keeps_its_value(execute, tmp_path):
