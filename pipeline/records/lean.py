@@ -1,7 +1,7 @@
 """A history for those who only report on a campaign, in a fifth of the memory."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import make_dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ _LEFT_OUT = {"rationale", "metrics", "initial", "idle_rules", "trends", "curves"
 def _with_slots(kind: type[Candidate]) -> Any:
     """A stand-in for the record. pydantic's own bookkeeping for one is several times the size of its values."""
     fields = [name for name in kind.model_fields if name not in _LEFT_OUT]
-    properties = {"id": Candidate.id, "order": Candidate.order, "cause": Experiment.cause, "fate": Experiment.fate}
+    properties = {name: getattr(Experiment, name) for name in ("id", "original", "order", "cause", "fate")}
     return make_dataclass(f"Lean{kind.__name__}", fields, namespace=properties, slots=True)
 
 
@@ -33,10 +33,18 @@ def _copy_as(kind: Any, record: Candidate) -> Any:
 class LeanHistory(History):
     """The champion and the runs that the findings examine are whole. Reading what others lack is an AttributeError.
 
-    `retries` says how often each experiment was put back after a failure.
+    `retries` says how often each experiment was put back after a failure. `put_aside` is given each run that is about
+    to become lean.
     """
 
-    def __init__(self, spec: CampaignSpec, entries: Iterable[Entry] = (), amendments: Sequence[Amendment] = ()) -> None:
+    def __init__(
+        self,
+        spec: CampaignSpec,
+        entries: Iterable[Entry] = (),
+        amendments: Sequence[Amendment] = (),
+        put_aside: Callable[[Experiment], None] | None = None,
+    ) -> None:
+        self._put_aside = put_aside
         self.retries = Counter[str]()
         super().__init__(spec, entries, amendments)
 
@@ -46,6 +54,8 @@ class LeanHistory(History):
     def add(self, run: Experiment, version: int | None = None) -> bool:
         counts = super().add(run, version)
         if counts and not self._may_be_examined(run):
+            if self._put_aside:
+                self._put_aside(run)
             lean = self._finished[run.id] = _copy_as(_LeanExperiment, run)
             if self._round_bests.get(run.round) is run:
                 self._round_bests[run.round] = lean
