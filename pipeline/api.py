@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pipeline.analysis.recording import Recording
 from pipeline.errors import InputError, PipelineError
 from pipeline.memory import explaining_memory_errors
+from pipeline.records.damage import some
 from pipeline.records.folder import Folder
 from pipeline.report import tables
 from pipeline.report.gather import read_campaigns, summarise
@@ -29,7 +30,7 @@ class Results:
     campaigns: list[dict[str, Any]]
     experiments: list[dict[str, Any]]
     history: list[dict[str, Any]]
-    _with_output: dict[str, str]  # By campaign, its champion if that returned arrays.
+    _with_output: dict[str, set[str]]  # By campaign, which of its champion and the runs on its front returned arrays.
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder.path}: {self.answer}>"
@@ -53,7 +54,8 @@ class Results:
         """
         recording = Recording(self.folder.named(campaign))
         names = list(recording.traces if experiments is None else experiments)
-        known = {*recording.traces, *(run.id for run in recording.history.experiments)}
+        runs = (*recording.history.experiments, *recording.history.confirmations.ended)
+        known = {*recording.traces, *(run.id for run in runs)}
         if strangers := [name for name in names if name not in known]:
             raise InputError(f"experiments: {campaign} has no finished run {strangers[0]!r}; expected a list of ids")
         return {
@@ -63,32 +65,57 @@ class Results:
             for trace in filter(None, map(recording.traces.get, names))
         }
 
-    def output(self, campaign: str) -> dict[str, NDArray[Any]]:
-        """The arrays that the champion returned, if any. Raises PipelineError if their file is gone."""
-        outputs = self.folder.named(campaign).outputs
-        if (champion := self._with_output.get(campaign)) is None:
+    def front(self, campaign: str) -> list[dict[str, Any]]:
+        """The rows of `experiments` that are on the campaign's front, the best in the first objective first."""
+        front = self._summary_of(campaign)["front"]
+        rows = {row["experiment"]: row for row in self.experiments if row["campaign"] == campaign}
+        return [rows[name] for name in front]
+
+    def output(self, campaign: str, experiment: str | None = None) -> dict[str, NDArray[Any]]:
+        """The arrays that the champion returned, if any, or those of an `experiment` on the front.
+
+        Raises PipelineError if their file is gone.
+        """
+        summary = self._summary_of(campaign)
+        champion = summary["champion"]["id"] if summary["champion"] else None
+        kept = summary["front"] or ([champion] if champion else [])
+        if experiment is not None and experiment not in kept:
+            raise InputError(
+                f"experiment = {experiment!r}: {campaign} keeps the arrays only of its champion and its front "
+                f"({some(kept) or 'it has neither'})"
+            )
+        name = experiment or champion
+        if name not in self._with_output[campaign]:
             return {}
-        if not (path := outputs.of_champion(champion)).exists():
+        if not (path := self.folder.named(campaign).outputs.of_champion(name)).exists():
+            role = "the champion" if name == champion else "on the front"
+            cure = " Otherwise `python -m pipeline rerun` makes it anew" if name == champion else ""
             raise PipelineError(
-                f"the output of {champion}, the champion of {campaign}, is missing: there is no {path}. If a later "
-                "run has overtaken it, load the results again. Otherwise `python -m pipeline rerun` makes it anew"
+                f"the output of {name}, {role} of {campaign}, is missing: there is no {path}. If a later "
+                f"run has overtaken it, load the results again.{cure}"
             )
         with np.load(path) as arrays:
             return dict(arrays)
 
+    def _summary_of(self, campaign: str) -> Any:
+        name = self.folder.named(campaign).id
+        return next(each for each in self.summary["campaigns"] if each["id"] == name)
+
 
 @explaining_memory_errors()
 def load_results(out: str | os.PathLike[str]) -> Results:
-    """Read an output folder, finished or not. Nothing is written."""
+    """Read an output folder, finished or not. Nothing is written to it."""
     folder, samples, with_output = Folder(Path(out)), [], {}
     rows: dict[str, list[tables.Row]] = {name: [] for name in tables.TABLES}
     for sample, recording in read_campaigns(folder):
         samples.append(sample)
-        if sample.champion and sample.champion.has_output:
-            with_output[sample.campaign.id] = sample.champion.id
-        for name, more in tables.rows(sample.campaign, sample.result, recording.history).items():
+        kept = [sample.champion, *recording.history.front] if sample.champion else []
+        with_output[sample.campaign.id] = {run.id for run in kept if run.has_output}
+        for name, more in tables.rows(sample.campaign, sample.result, recording.history, recording.outputs_of).items():
             rows[name] += more
-    return Results(folder, summarise(folder, samples), **rows, _with_output=with_output)
+    summary = summarise(folder, samples)
+    tables.add_hypervolumes(rows["campaigns"], summary)
+    return Results(folder, summary, **rows, _with_output=with_output)
 
 
 def run_sweep(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from pipeline.analysis.promise import beats_score
 from pipeline.records.amendment import Bar
 from pipeline.records.damage import some
 from pipeline.records.experiment import OUTSIDE_RULES, Experiment, Status
@@ -32,23 +33,26 @@ def caveats(history: History) -> Iterator[str]:
         return
     for each in history.amendments:
         yield f"the study was amended at {each.time}, before round {each.first_round}: {some(each.changes)}"
-    runs, champion = history.experiments, history.champion
+    runs, leader = history.experiments, history.leader
     barred = [run for run in runs if run.status is Status.DONE and run.id in history.barred]
     if barred:
         counts = Counter(history.barred[run.id] for run in barred)
         reasons = ", ".join(f"{count} {_WHY_BARRED[bar]}" for bar, count in counts.items())
         text = f"some finished runs from before an amendment cannot be champion ({reasons})"
-        if champion is None:
+        if leader is None:
             text += ". There is no champion yet; if the campaign is over, raise campaign.rounds"
-        elif better := sum(_scored_better(run, champion, history) for run in barred):
+        elif better := sum(_scored_better(run, leader, history) for run in barred):
             text += f", and {better} of them scored better than the champion"
+            if history.spec.experiment.has_front:
+                text += " in the first objective"
         yield text
     if stopped := sum(_stopped_by_former_rule(run, history) for run in runs):
         yield f"the runs that were aborted by a rule that has since changed ({stopped}) stay aborted"
 
 
-def _scored_better(run: Experiment, champion: Experiment, history: History) -> bool:
-    return history.spec.experiment.sign * ((run.score or 0.0) - (champion.score or 0.0)) > 0
+def _scored_better(run: Experiment, leader: Experiment, history: History) -> bool:
+    """One run's score may be lucky, so it is held against the best of the others, and not against a mean."""
+    return run.id not in history.not_feasible and beats_score(run.score, leader.score, history.spec)
 
 
 def _stopped_by_former_rule(run: Experiment, history: History) -> bool:

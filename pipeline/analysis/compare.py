@@ -1,30 +1,23 @@
 """Comparing a sweep's settings: which campaigns may be held against each other, and what follows from that."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pipeline.analysis.answer import MAX_NAMED, in_words, listed
+from pipeline.analysis.answer import HYPERVOLUME, MAX_NAMED, SCORE, in_words, listed
 from pipeline.analysis.decision import Decision, Kind, Trial, decide
-from pipeline.analysis.recording import Recording
-from pipeline.analysis.relearning import stop_by_lessons_of
+from pipeline.analysis.false_aborts import effects_on_best_runs
+from pipeline.analysis.fronts import Fronts
+from pipeline.analysis.noise import exactness
 from pipeline.analysis.sample import Sample, are_many
-from pipeline.analysis.verdicts import RuleReplay
-from pipeline.errors import PipelineError
 from pipeline.intervals import estimate
-from pipeline.memory import OutOfMemory
-from pipeline.records.campaign import Campaign
-from pipeline.records.experiment import Experiment
-from pipeline.records.files import verify
 from pipeline.records.history import CampaignStatus
 from pipeline.study.base import shown
 
-logger = logging.getLogger(__name__)
-
 SEED = "campaign.seed"
-# The keys of `[experiment]` that change what a score means. So does the value of a fixed parameter.
+OBJECTIVE = "experiment.goal."  # Its name follows.
+# The keys of `[experiment]` that change what a score means. So do constraints and a fixed parameter's value.
 PROBLEM_KEYS = ("function", "command", "setup", "goal", "files", "stdin", "log", "patterns", "score")
 
 
@@ -40,6 +33,10 @@ class _Group:
     @property
     def label(self) -> str:
         return label(self.settings)
+
+    @property
+    def has_front(self) -> bool:
+        return self.samples[0].has_front
 
     @property
     def choice(self) -> dict[str, Any]:
@@ -62,33 +59,46 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
     for group in groups:
         problems[label(group.problem)].append(group)
     left_out = {each.campaign.id: "not done" for each in samples if each.result.status is not CampaignStatus.DONE}
-    decisions, rows = {}, {}
+    decisions, references, rows = {}, {}, {}
+    hypervolumes: dict[str, float] = {}
     for name, rivals in problems.items():
         left_out |= _drop_differently_amended(rivals)
         by_seed = _by_seed(rivals)
+        fronts = Fronts(_measured(rivals))
+        references[name] = fronts.reference
+        hypervolumes |= fronts.hypervolumes
         effects: dict[str, str] = {}
         for peers in by_seed.values():
             left_out |= _unfit(peers)
-            effects |= _effects_on_best_champion(peers)
-        trials = {label(group.choice): _trials(group, unit, left_out) for group in rivals}
-        decision = decide({setting: each for setting, each in trials.items() if each})
+            effects |= effects_on_best_runs(peers)
+        trials = {label(group.choice): _trials(group, unit, left_out, hypervolumes) for group in rivals}
+        decision = decide(
+            {setting: each for setting, each in trials.items() if each}, 0.0 if fronts.hypervolumes else None
+        )
         decisions[name] = decision
         for group in rivals:
             chosen = decision.kind is Kind.RECOMMENDED and decision.choice == label(group.choice)
-            rows[group.label] = {**_describe(group, unit, effects), "recommended": chosen}
+            rows[group.label] = {**_describe(group, unit, effects, hypervolumes), "recommended": chosen}
     chosen_ones = [
         group.choice if len(problems) > 1 else group.settings for group in groups if rows[group.label]["recommended"]
     ]
     unanimous = len(chosen_ones) == len(problems) and all(each == chosen_ones[0] for each in chosen_ones)
     caveats = _caveats(samples)
-    sentences = [_conclusion(decisions, groups, unit), *_omissions(left_out, len(samples)), *caveats[:MAX_NAMED]]
+    conclusion = _conclusion(decisions, problems, unit)
+    sentences = [conclusion, *_infeasibility(samples), *_omissions(left_out, len(samples)), *caveats[:MAX_NAMED]]
     return {
         "answer": " ".join(sentences),
-        "warning": _false_aborts(list(rows.values())),
+        "warning": _false_aborts(list(rows.values()), any(group.has_front for group in groups)),
         "recommended": chosen_ones[0] if unanimous else None,
-        "decisions": [{"problem": problems[name][0].problem, **asdict(each)} for name, each in decisions.items()],
+        "decisions": [
+            {"problem": problems[name][0].problem, **asdict(each), "reference": references[name]}
+            for name, each in decisions.items()
+        ],
+        "reference": next(iter(references.values())) if len(references) == 1 else None,
+        "hypervolumes": hypervolumes,
         "left_out": left_out,
         "caveats": caveats,
+        "exactness": exactness(sample.result for sample in samples),
         "compute_unit": unit,
         "groups": [rows[group.label] for group in groups],
     }
@@ -96,12 +106,12 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
 
 def _grouped(samples: list[Sample]) -> list[_Group]:
     fixed = {name for sample in samples for name, each in sample.campaign.spec.parameters.items() if each.fixed}
-    of_problem = {f"experiment.{key}" for key in PROBLEM_KEYS}
+    of_problem = {f"experiment.{key}" for key in PROBLEM_KEYS} | {"campaign.constraints"}
     of_problem |= {f"parameters.{name}{suffix}" for name in fixed for suffix in ("", ".value")}
     groups: dict[str, _Group] = {}
     for sample in samples:
         settings = {key: value for key, value in sample.campaign.frozen.settings.items() if key != SEED}
-        problem = {key: value for key, value in settings.items() if key in of_problem}
+        problem = {key: value for key, value in settings.items() if key in of_problem or key.startswith(OBJECTIVE)}
         group = groups.setdefault(label(settings), _Group(settings, problem))
         group.samples.append(sample)
         if sample.result.status is CampaignStatus.DONE:
@@ -139,6 +149,12 @@ def _by_seed(groups: list[_Group]) -> dict[int, list[Sample]]:
     return by_seed
 
 
+def _measured(groups: list[_Group]) -> list[Sample]:
+    """The campaigns whose fronts set the reference point. Unfinished ones must not sway the comparison of others."""
+    done = [sample for group in groups for sample in group.done.values()]
+    return done or [sample for group in groups for sample in group.samples]
+
+
 def _unfit(peers: list[Sample]) -> dict[str, str]:
     """By id, why some of one seed's campaigns cannot be ranked against the others."""
     largest = max((sample.budget for sample in peers), key=lambda budget: (budget["rounds"], budget["candidates"]))
@@ -160,23 +176,31 @@ def _unfit(peers: list[Sample]) -> dict[str, str]:
     return unfit
 
 
-def _trials(group: _Group, unit: str, left_out: dict[str, str]) -> dict[int, Trial]:
+def _trials(group: _Group, unit: str, left_out: dict[str, str], hypervolumes: dict[str, float]) -> dict[int, Trial]:
     return {
         seed: Trial(
-            merit=sample.merit if sample.champion else None,
+            merit=hypervolumes.get(sample.campaign.id, sample.merit) if sample.champion else None,
             cost=getattr(sample.result, unit),
             failed=sample.result.counts["failed"],
             full_run=sample.full_run[unit],
-            champion=repr(sample.champion.params) if sample.champion else "",
+            champion=_found(sample),
         )
         for seed, sample in group.done.items()
         if sample.campaign.id not in left_out
     }
 
 
-def _describe(group: _Group, unit: str, effects: dict[str, str]) -> dict[str, Any]:
+def _found(sample: Sample) -> str:
+    """The parameters of its champion or front. A noisy solver may give the same score by chance."""
+    if sample.champion is None or sample.result.is_noisy:
+        return ""
+    return repr([run.params for run in sample.front] or sample.champion.params)
+
+
+def _describe(group: _Group, unit: str, effects: dict[str, str], hypervolumes: dict[str, float]) -> dict[str, Any]:
     results = [sample.result for sample in group.done.values()]
     champions = Counter(effects[sample.campaign.id] for sample in group.done.values())
+    volumes = [hypervolumes[sample.campaign.id] for sample in group.done.values() if sample.has_front]
     reached = [sample.to_target[unit] for sample in group.done.values() if sample.to_target]
     return {
         "label": group.label,
@@ -184,7 +208,8 @@ def _describe(group: _Group, unit: str, effects: dict[str, str]) -> dict[str, An
         "campaigns": [sample.campaign.id for sample in group.samples],
         "statuses": dict(Counter(sample.result.status.value for sample in group.samples)),
         "without_champion": sum(not result.champion for result in results),
-        "score": estimate([result.champion.score for result in results if result.champion]),
+        "score": estimate([result.champion.estimate for result in results if result.champion]),
+        "hypervolume": estimate(volumes),
         "compute": estimate([getattr(result, unit) for result in results]),
         "reached_target": len(reached),
         "compute_to_target": estimate(reached),
@@ -192,6 +217,7 @@ def _describe(group: _Group, unit: str, effects: dict[str, str]) -> dict[str, An
         "diverged": estimate([result.causes["diverged"] for result in results]),
         "pruned": estimate([result.causes["pruned"] for result in results]),
         "failed": estimate([result.counts["failed"] for result in results]),
+        "infeasible": estimate([sample.infeasible for sample in group.done.values()]),
         "champions_killed": champions["killed"],
         "champions_kept": champions["kept"],
         "champions_unknown": champions["unknown"],
@@ -199,48 +225,31 @@ def _describe(group: _Group, unit: str, effects: dict[str, str]) -> dict[str, An
     }
 
 
-def _effects_on_best_champion(peers: list[Sample]) -> dict[str, str]:
-    """By id, what each campaign's rules would have done to the best champion of the same problem and seed."""
-    leader = max(peers, key=lambda each: each.merit)
-    effects = {sample.campaign.id: "kept" for sample in peers}
-    if run := leader.champion:
-        beaten = [each.campaign for each in peers if each.merit < leader.merit]
-        if suspects := [campaign for campaign in beaten if not campaign.spec.problem_with(run.params)]:
-            recording = Recording(leader.campaign)
-            effects |= {campaign.id: _effect(campaign, run, recording) for campaign in suspects}
-    return effects
+def _conclusion(decisions: dict[str, Decision], problems: dict[str, list[_Group]], unit: str) -> str:
+    def worded(name: str) -> str:
+        if not problems[name][0].has_front:
+            return in_words(decisions[name], unit.replace("_", "-"), SCORE)
+        return "Fronts are compared by hypervolume. " + in_words(decisions[name], unit.replace("_", "-"), HYPERVOLUME)
 
-
-def _effect(campaign: Campaign, run: Experiment, recording: Recording) -> str:
-    """What the campaign's rules would have done to a run of another."""
-    spec, frozen, recorded = campaign.spec, campaign.frozen, recording.campaign.spec
-    changed = [rule for name, rule in spec.abort.rules.items() if rule != recorded.abort.rules.get(name)]
-    try:
-        if any(rule.function for rule in changed):
-            verify(frozen.sources.checked, frozen.base)
-        (stop,) = RuleReplay(recording, spec.abort, frozen.base).stops(run)
-    except OutOfMemory:
-        raise
-    except PipelineError as error:
-        # The rule's file has changed or gone, or fails on this trace. The answer's warning says that it is unknown.
-        logger.debug("cannot apply the rules of %s to %s: %s", campaign.id, run.id, error)
-        return "unknown"
-    stop = stop_by_lessons_of(campaign, run, recording, stop)
-    if stop and stop.is_fatal:
-        return "unknown" if stop.is_estimate else "killed"
-    return "unknown" if stop is None or spec.llm.judge == "act" else "kept"
-
-
-def _conclusion(decisions: dict[str, Decision], groups: list[_Group], unit: str) -> str:
-    words = unit.replace("_", "-")
-    if len(decisions) == 1:
-        return in_words(next(iter(decisions.values())), words)
-    keys = ", ".join(groups[0].problem)
-    if not groups[0].choice:
+    first, *others = decisions
+    if not others:
+        return worded(first)
+    keys = ", ".join(problems[first][0].problem)
+    if not problems[first][0].choice:
         return f"Each value of {keys} makes a different problem, so their champions are not ranked against each other."
-    each = [f"With {name}: {in_words(decision, words)}" for name, decision in list(decisions.items())[:MAX_NAMED]]
+    each = [f"With {name}: {worded(name)}" for name in list(decisions)[:MAX_NAMED]]
     more = [f"summary.json has {len(decisions) - MAX_NAMED} more."] if len(decisions) > MAX_NAMED else []
     return " ".join([f"Settings are compared for each value of {keys}.", *each, *more])
+
+
+def _infeasibility(samples: list[Sample]) -> list[str]:
+    """A sentence about the first campaign without a feasible run."""
+    without = [(sample.campaign.id, sample.nearest) for sample in samples if sample.nearest]
+    if not without:
+        return []
+    (name, nearest), *others = without
+    more = f" (and likewise in {len(others)} more)" if others else ""
+    return [f"In {name}{more}, no run is feasible. {nearest.in_words}."]
 
 
 def _omissions(left_out: dict[str, str], total: int) -> list[str]:
@@ -262,12 +271,14 @@ def _caveats(samples: Iterable[Sample]) -> list[str]:
     return sentences
 
 
-def _false_aborts(rows: list[dict[str, Any]]) -> str | None:
+def _false_aborts(rows: list[dict[str, Any]], has_front: bool) -> str | None:
     killers = [row["label"] for row in rows if row["champions_killed"] or row["audit"].get("better_than_champion")]
-    unknown = [row["label"] for row in rows if row["champions_unknown"] and row["label"] not in killers]
+    doubted = [row["label"] for row in rows if row["champions_unknown"] or row["audit"].get("perhaps_better")]
+    unknown = [name for name in doubted if name not in killers]
+    harm = "abort a run that belongs on its front" if has_front else "abort a better run than its champion"
     sentences = []
     if killers:
-        sentences.append(f"False aborts: {listed(killers)} would abort a better run than its champion.")
+        sentences.append(f"False aborts: {listed(killers)} would {harm}.")
     if unknown:
-        sentences.append(f"It is unknown whether {listed(unknown)} would abort a better run than its champion.")
+        sentences.append(f"It is unknown whether {listed(unknown)} would {harm}.")
     return " ".join(sentences) if sentences else None

@@ -15,7 +15,7 @@ from pipeline.records.job import Job, NodeSize, Span
 HOUR_S = 3600
 CLOCK_SLACK_S = 1  # A job knows its start only to the second.
 
-WORK = ("finished", "stopped_early", "pruned", "failed", "control", "audit", "interrupted")
+WORK = ("finished", "stopped_early", "pruned", "failed", "confirming", "control", "audit", "interrupted")
 _KIND_OF_FATE = {"done": "finished", "aborted": "stopped_early", "pruned": "pruned", "failed": "failed"}
 
 
@@ -109,8 +109,9 @@ class _Accounts:
             elif run.status is Status.INTERRUPTED:
                 cut_off[run.id].append(attempt)
             else:
-                self._charge(_KIND_OF_FATE[run.fate], attempt, own_s)
-                self._charge_cut_off(cut_off.pop(run.id, []), _KIND_OF_FATE[run.fate], run.resumed_seconds)
+                kind = "confirming" if run.confirming else _KIND_OF_FATE[run.fate]
+                self._charge(kind, attempt, own_s)
+                self._charge_cut_off(cut_off.pop(run.id, []), kind, run.resumed_seconds)
             if run.audit:
                 self._charge("audit", attempt, run.audit.extra_seconds)
         for attempts in cut_off.values():

@@ -18,13 +18,13 @@ MAX_SETTINGS_FOR_NOISE = 12
 
 @dataclass(frozen=True)
 class Trial:
-    """One campaign. `merit` is its champion's score, larger being better, and `full_run` a finished run's cost."""
+    """One campaign. `merit` is its score or hypervolume, larger being better, and `full_run` a finished run's cost."""
 
     merit: float | None
     cost: float
     failed: int = 0
     full_run: float = 0.0
-    champion: str = ""  # Its parameters, in any form that compares.
+    champion: str = ""  # Its parameters, in any form that compares. Empty if chance has a part in its merit.
 
 
 class Kind(StrEnum):
@@ -65,10 +65,10 @@ class Decision:
     contrasts: list[Contrast] = field(default_factory=list)
 
 
-def decide(settings: Mapping[str, Mapping[int, Trial]]) -> Decision:
+def decide(settings: Mapping[str, Mapping[int, Trial]], floor: float | None = None) -> Decision:
     """The cheapest setting that scores as well as the best, if it clearly beats each other one on score or on cost.
 
-    `settings` has each one's trials by seed.
+    `settings` has each one's trials by seed. A trial without a merit counts as `floor`, or else as the worst of all.
     """
     if all(trial.merit is None for trials in settings.values() for trial in trials.values()):
         return Decision(Kind.NO_CHAMPION)
@@ -77,7 +77,7 @@ def decide(settings: Mapping[str, Mapping[int, Trial]]) -> Decision:
     seeds = sorted(set.intersection(*map(set, settings.values())))
     if not seeds:
         return Decision(Kind.NO_COMMON_SEED)
-    paired = _Paired({name: [trials[seed] for seed in seeds] for name, trials in settings.items()})
+    paired = _Paired({name: [trials[seed] for seed in seeds] for name, trials in settings.items()}, floor)
     choice = min(paired.as_good_as_the_best(), key=paired.fair_cost)
     if len(seeds) == 1:
         return Decision(Kind.ONE_SEED, choice, 1, paired.missing(choice))
@@ -89,12 +89,12 @@ def decide(settings: Mapping[str, Mapping[int, Trial]]) -> Decision:
 class _Paired:
     """Settings with one trial for each of the same seeds."""
 
-    def __init__(self, trials: dict[str, list[Trial]]) -> None:
+    def __init__(self, trials: dict[str, list[Trial]], floor: float | None) -> None:
         self._trials = trials
         self._seeds = len(next(iter(trials.values())))
         known = [trial.merit for each in trials.values() for trial in each if trial.merit is not None]
         self._scale = scale_of(known)  # A gap between huge scores would overflow.
-        worst = min(known, default=0.0)  # Stands in for a champion that was not found.
+        worst = min(known, default=0.0) if floor is None else floor  # Stands in for a champion that was not found.
         self._merits = {
             name: [(worst if trial.merit is None else trial.merit) / self._scale for trial in each]
             for name, each in trials.items()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pipeline.analysis.promise import beats_score
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.relearning import Relearning
 from pipeline.analysis.stop import Stop
@@ -12,6 +13,7 @@ from pipeline.errors import InputError
 from pipeline.memory import explaining_memory_errors
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment, Status, StopCause
+from pipeline.records.history import History
 from pipeline.study.abort import AUTO, Abort, Threshold
 from pipeline.study.base import unknown, validate
 from pipeline.study.load import assign, parse_override
@@ -29,6 +31,9 @@ COLUMNS = (
     "pruned",
     "finished",
     "estimated",
+    "front_kept",
+    "front_lost",
+    "front_unknown",
 )
 _COLUMN_OF_CAUSE = {StopCause.PRUNED: "pruned", StopCause.CONVERGED: "finished"}  # Any other counts as aborted.
 
@@ -74,11 +79,12 @@ def _add(campaign: Campaign, abort: Abort, levels: list[Threshold], totals: list
     recording = Recording(campaign)
     history = recording.history
     missing = abort.watched - history.reported
-    if history.champion and missing:
+    if (history.leader or history.not_feasible) and missing:
         raise InputError(
             f"{campaign.id} has no such trace: {unknown('metric', min(missing), sorted(history.reported))}"
         )
     champion = history.champion.id if history.champion else None
+    front = {run.id for run in history.front} if campaign.spec.experiment.has_front else set()
     rule_replay = RuleReplay(recording, abort, campaign.frozen.base, levels)
     variants = [abort.model_copy(update={"threshold": level}) for level in levels] or [abort]
     relearnings = [Relearning(recording, variant) for variant in variants]
@@ -86,27 +92,31 @@ def _add(campaign: Campaign, abort: Abort, levels: list[Threshold], totals: list
     for run in history.experiments:
         for total, relearning, otherwise in zip(totals, relearnings, rule_replay.stops(run), strict=True):
             stop = relearning.stop(run, otherwise)
-            _count(total, run, stop, run.id == champion)
+            _count(total, run, stop)
+            fate = "unknown" if stop is None else "lost" if stop.is_fatal else "kept"
+            total[f"champions_{fate}"] += run.id == champion
+            total[f"front_{fate}"] += run.id in front
             if stop and stop.is_fatal:
-                total["good_runs_lost"] += _is_loss(run, stop, best_before[run.round], campaign.spec.experiment.sign)
+                is_prized = run.id == champion or run.id in front
+                total["good_runs_lost"] += is_prized or _is_loss(run, stop, best_before[run.round], history)
 
 
-def _is_loss(run: Experiment, stop: Stop, best: float | None, sign: int) -> bool:
+def _is_loss(run: Experiment, stop: Stop, best: float | None, history: History) -> bool:
     """An abort says that a run would not finish. Pruning only says that it would not beat the `best` so far."""
     end = run.audit or run
     if end.status is not Status.DONE:
         return False
-    return stop.cause is not StopCause.PRUNED or best is None or sign * ((end.score or 0) - best) > 0
+    if stop.cause is not StopCause.PRUNED:
+        return True
+    return run.id not in history.not_feasible and beats_score(end.score, best, history.spec)
 
 
-def _count(total: dict[str, float], run: Experiment, stop: Stop | None, is_champion: bool) -> None:
+def _count(total: dict[str, float], run: Experiment, stop: Stop | None) -> None:
     total["runs"] += 1
     if stop is None:
         total["unknown"] += 1
-        total["champions_unknown"] += is_champion
         return
     total["estimated"] += stop.is_estimate
-    total["champions_lost" if stop.is_fatal else "champions_kept"] += is_champion
     if stop.cause:
         total[_COLUMN_OF_CAUSE.get(stop.cause, "aborted")] += 1
         total["steps_saved"] += run.steps - stop.steps

@@ -5,12 +5,17 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from pipeline.analysis import amended
+from pipeline.analysis import amended, noise
+from pipeline.analysis.hypervolume import Point
+from pipeline.analysis.nearest import Nearest, nearest_run
+from pipeline.analysis.promise import count_audits
+from pipeline.analysis.recording import Recording
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.records.findings import SAME_LENGTH
 from pipeline.records.history import CampaignStatus, History
 from pipeline.records.steps import RESTART_STRIDES
+from pipeline.study.base import Value
 
 UNITS = ("steps", "core_seconds")
 EARLY_END = 0.5  # A champion that did less than this share of its peers' work is pointed out.
@@ -20,6 +25,13 @@ MANY_FAILURES_AT_LEAST = 2  # One failure is never many, however small the campa
 MAX_LONE_STEP_IN_RUNS = 2  # A first step beyond this many finished runs' steps may include an earlier run's.
 
 
+@dataclass(frozen=True, slots=True)
+class FrontRun:
+    id: str
+    objectives: dict[str, float]
+    params: dict[str, Value]
+
+
 @dataclass
 class Sample:
     """`to_target` and `full_run` are by unit of compute: the cost of reaching the target, and of a finished run."""
@@ -27,6 +39,9 @@ class Sample:
     campaign: Campaign
     result: Result
     champion: Experiment | None
+    front: list[FrontRun]  # Empty with one objective.
+    infeasible: int
+    nearest: Nearest | None
     to_target: dict[str, float] | None
     full_run: dict[str, float]
     audits: Counter[str]
@@ -37,7 +52,8 @@ class Sample:
     course: Hashable  # Through its amendments.
 
     @classmethod
-    def of(cls, campaign: Campaign, result: Result, history: History) -> "Sample":
+    def of(cls, recording: Recording, result: Result) -> "Sample":
+        campaign, history = recording.campaign, recording.history
         runs, search = history.experiments, campaign.spec.campaign
         comparable = history.comparable
         done = [run for run in comparable if run.status is Status.DONE]
@@ -49,20 +65,38 @@ class Sample:
             campaign=campaign,
             result=result,
             champion=champion,
-            to_target=_to_target(history, runs),
+            front=[_on_front(run, history) for run in history.front] if result.front else [],
+            infeasible=len(history.not_feasible),
+            nearest=nearest_run(recording),
+            to_target=_to_target(history, result, runs),
             full_run={unit: sum(getattr(run, unit) for run in done) / max(len(done), 1) for unit in UNITS},
-            audits=_audits(history, comparable),
+            audits=count_audits(comparable, result.champion, history),
             budget=budget,
             strides={run.stride for run in runs if run.stride},
             longest_lone_step=max(lone, default=0),
-            caveats=[*doubts, *amended.caveats(history)],
+            caveats=[*noise.caveats(result, history), *doubts, *amended.caveats(history)],
             course=amended.course(history),
         )
 
     @property
     def merit(self) -> float:
-        """The champion's score, larger being better."""
-        return self.campaign.spec.experiment.sign * self.result.champion.score if self.result.champion else -math.inf
+        """What the champion can be expected to score, larger being better."""
+        return self.campaign.spec.experiment.sign * self.result.champion.estimate if self.result.champion else -math.inf
+
+    @property
+    def objectives(self) -> dict[str, int]:
+        return self.campaign.spec.experiment.objectives
+
+    @property
+    def has_front(self) -> bool:
+        """Whether it looks for one."""
+        return self.campaign.spec.experiment.has_front
+
+    @property
+    def points(self) -> list[Point]:
+        """The front's objectives, larger being better."""
+        signs = self.objectives.items()
+        return [tuple(sign * run.objectives[name] for name, sign in signs) for run in self.front]
 
     @property
     def steps_follow_work(self) -> bool:
@@ -73,33 +107,26 @@ class Sample:
         return self.longest_lone_step <= plausible
 
 
+def _on_front(run: Experiment, history: History) -> FrontRun:
+    return FrontRun(run.id, {name: run.values[name] for name in history.spec.experiment.objectives}, run.params)
+
+
 def are_many(failures: int, runs: int) -> bool:
     return failures >= max(MANY_FAILURES * runs, MANY_FAILURES_AT_LEAST)
 
 
-def _to_target(history: History, runs: list[Experiment]) -> dict[str, float] | None:
-    sign, target = history.spec.experiment.sign, history.spec.campaign.target
-    if target is None:
+def _to_target(history: History, result: Result, runs: list[Experiment]) -> dict[str, float] | None:
+    """An exact solver is there with the first feasible run that is good enough. A noisy one has to show it."""
+    champion = history.champion
+    if not (champion and result.champion and noise.reaches_target(result.champion.estimate, history)):
         return None
-    first = next((run for run in history.unbarred if run.score is not None and sign * run.score >= sign * target), None)
-    if first is None:
-        return None
-    spent = [run for run in runs if run.round <= first.round]
+    good = (run for run in runs if history.may_lead(run) and noise.reaches_target(run.score, history))
+    last_round = next(good, champion).round
+    if result.is_noisy:
+        last_round = max(last_round, champion.round)
+    spent = [run for run in runs if run.round <= last_round]
+    spent += history.confirmations.ended if result.is_noisy else []
     return {unit: sum(getattr(run, unit) for run in spent) for unit in UNITS}
-
-
-def _audits(history: History, runs: list[Experiment]) -> Counter[str]:
-    sign, best = history.spec.experiment.sign, history.champion.score if history.champion else None
-    audits = Counter[str]()
-    for cause, audit in ((run.cause, run.audit) for run in runs if run.audit):
-        better = audit.score is not None and (best is None or sign * (audit.score - best) > 0)
-        audits["audited"] += 1
-        # To prune a run is to say that it cannot win, not that it cannot finish.
-        was_wrong = better if cause is StopCause.PRUNED else audit.status is Status.DONE
-        audits["false_aborts"] += 1 if was_wrong else 0
-        audits["pruned"] += 1 if cause is StopCause.PRUNED else 0
-        audits["better_than_champion"] += 1 if better else 0
-    return audits
 
 
 def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:

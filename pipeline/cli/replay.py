@@ -45,18 +45,24 @@ def show_replay(campaigns: list[Campaign], thresholds: Sequence[Threshold], over
     totals = replay(campaigns, thresholds, overrides)
     stopped = ["aborted", *(name for name in ("pruned", "finished") if any(total[name] for total in totals))]
     names = ["threshold", "runs", *stopped, "steps_saved", "good_runs_lost", "unknown"]
+    has_front = any(campaign.spec.experiment.has_front for campaign in campaigns)
     rows = []
     for row in totals:
         fates = {"survives": row["champions_kept"], "lost": row["champions_lost"], "unknown": row["champions_unknown"]}
         champion = ", ".join(f"{fate} in {count}" for fate, count in fates.items() if count)
-        rows.append([*(row[name] for name in names), champion])
-    show_table([*(name.replace("_", " ") for name in names), "champion"], rows)
+        front = ", ".join(f"{count} {fate}" for fate in ("kept", "lost", "unknown") if (count := row[f"front_{fate}"]))
+        rows.append([*(row[name] for name in names), champion, *([front] if has_front else [])])
+    prizes = ["champion", "runs on the front"] if has_front else ["champion"]
+    show_table([*(name.replace("_", " ") for name in names), *prizes], rows)
     say(
         "\nSteps saved are estimates, against what was run: the planner's later choices are held fixed. A run is "
         "unknown, and left out of the other columns, if its trace was cut short, thinned too far to tell, or lost."
     )
     if "pruned" in stopped:
-        say("A pruned run counts as a good run lost only if it would have beaten the best of the earlier rounds.")
+        also = ", or is on the front" if has_front else ""
+        say(
+            f"A pruned run counts as a good run lost only if it would have beaten the best of the earlier rounds{also}."
+        )
     if "finished" in stopped:
         say("A run that finishes sooner is taken to keep its score.")
     if estimated := max(total["estimated"] for total in totals):

@@ -9,12 +9,13 @@ _LABELS = {
     "stopped_early": "runs stopped early",
     "pruned": "pruned runs",
     "failed": "failed runs",
+    "confirming": "confirming runs",
     "control": "control runs",
     "audit": "audits",
     "interrupted": "interrupted work",
     "idle": "idle cores",
 }
-_ONLY_IF_ANY = ("pruned", "failed", "control", "audit")
+_ONLY_IF_ANY = ("pruned", "failed", "confirming", "control", "audit")
 
 
 def cost_lines(cost: dict[str, Any]) -> list[str]:

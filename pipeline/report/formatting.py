@@ -1,6 +1,7 @@
 """Values as text, for the terminal and the page alike."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 _ESCAPES_AND_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -11,10 +12,19 @@ def plain(text: str) -> str:
     return _ESCAPES_AND_CONTROLS.sub("", text)
 
 
+def first_line(text: str) -> str:
+    """Of a reason, that is all but the end of the log."""
+    return next(iter(text.strip().splitlines()), "")
+
+
 def number(value: Any) -> str:
     if value is None:
         return "-"
     return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={number(value)}" for name, value in values.items())
 
 
 def hours(value: float) -> str:

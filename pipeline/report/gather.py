@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from pipeline.analysis.compare import compare
@@ -10,6 +11,7 @@ from pipeline.analysis.cost import sweep_cost
 from pipeline.analysis.learnt import add_what_was_learnt
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
+from pipeline.analysis.shelf import temporary_shelf
 from pipeline.memory import explaining_memory_errors
 from pipeline.records.exchanges import tally
 from pipeline.records.files import write_atomically
@@ -21,29 +23,36 @@ __all__ = ["Gathered", "gather", "read_campaigns", "summarise"]
 
 
 def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, Recording]]:
+    """A recording has its runs' outputs until the next campaign is read."""
     for campaign in folder.campaigns.values():
-        recording = Recording(campaign)
-        history = recording.history
-        result = campaign.result(history)
-        result.damage += campaign.damage_to_logs(history, recording.traces)
-        result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
-        add_what_was_learnt(result, campaign, history)
-        result.output = campaign.outputs.description(result.champion.id) if result.champion else None
-        yield Sample.of(campaign, result, history), recording
+        with temporary_shelf() as shelf:
+            recording = Recording(campaign, shelf)
+            history = recording.history
+            result = campaign.result(history)
+            result.damage += campaign.damage_to_logs(history, recording.traces)
+            result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
+            add_what_was_learnt(result, campaign, history)
+            result.output = campaign.outputs.description(result.champion.id) if result.champion else None
+            yield Sample.of(recording, result), recording
 
 
 def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
     """What `summary.json` holds."""
+    comparison = compare(samples)
     entries = [
         {
             "id": each.campaign.id,
             "settings": each.campaign.frozen.settings,
             **each.result.model_dump(exclude={"limits"}),
+            "front_runs": [asdict(run) for run in each.front],
+            "hypervolume": comparison["hypervolumes"].get(each.campaign.id),
+            "infeasible": each.infeasible,
+            "nearest": asdict(each.nearest) | {"text": each.nearest.in_words} if each.nearest else None,
         }
         for each in samples
     ]
     summary: dict[str, Any] = tables.strict(
-        {"format": 1, "comparison": compare(samples), "cost": sweep_cost(folder), "campaigns": entries}
+        {"format": 1, "comparison": comparison, "cost": sweep_cost(folder), "campaigns": entries}
     )
     return summary
 
@@ -52,19 +61,25 @@ def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
 def gather(folder: Folder) -> Gathered:
     """Write the summary, the tables and the page. This is safe at any moment, also while jobs run."""
     samples, details = [], []
+    campaign_rows: list[tables.Row] = []
     with contextlib.ExitStack() as files:
         names = tables.columns(list(folder.campaigns.values()))
         add = {name: files.enter_context(tables.csv_file(folder.path / f"{name}.csv", names[name])) for name in names}
         for sample, recording in read_campaigns(folder):
-            for name, rows in tables.rows(sample.campaign, sample.result, recording.history).items():
-                add[name](rows)
+            rows = tables.rows(sample.campaign, sample.result, recording.history, recording.outputs_of)
+            campaign_rows += rows.pop("campaigns")
+            for name, more in rows.items():
+                add[name](more)
             samples.append(sample)
             details.append(page.detail(sample, recording, folder))
+        summary = summarise(folder, samples)
+        tables.add_hypervolumes(campaign_rows, summary)
+        add["campaigns"](campaign_rows)
         folder.require_lease()
-    summary = summarise(folder, samples)
     folder.require_lease()
     write_atomically(folder.path / "summary.json", json.dumps(summary, indent=1, allow_nan=False) + "\n")
     html = page.render(folder, summary, samples, details)
     folder.require_lease()
     write_atomically(folder.path / "report.html", html)
-    return Gathered({sample.campaign.id: sample.result for sample in samples}, summary["comparison"], summary["cost"])
+    results = {sample.campaign.id: sample.result for sample in samples}
+    return Gathered(results, summary["comparison"], summary["cost"], summary["campaigns"])

@@ -1,7 +1,7 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const COLOURS = { done: "#0072b2", aborted: "#d55e00", pruned: "#56b4e9", failed: "#7b8794", champion: "#009e73" };
-const SYMBOLS = { done: "circle", aborted: "x", pruned: "circle-open", failed: "x", champion: "star" };
+const COLOURS = { done: "#0072b2", aborted: "#d55e00", pruned: "#56b4e9", failed: "#7b8794", infeasible: "#cc79a7", confirming: "#e69f00", front: "#009e73", champion: "#009e73" };
+const SYMBOLS = { done: "circle", aborted: "x", pruned: "circle-open", failed: "x", infeasible: "square-open", confirming: "cross", front: "diamond", champion: "star" };
 const MAX_CURVES = 8;
 // Plotly reads some tags in its labels.
 const text = (value) => String(value).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/%\{/g, "%&#123;");
@@ -37,8 +37,9 @@ function showComparison({ comparison, campaigns }) {
     return { ...meanCurve(done.length ? done : members, unit), line, mode: "lines", name: name(group) + (done.length ? "" : " (not done)") };
   });
   const part = few.length < groups.length ? `, ${few.length} of ${groups.length} settings` : "";
-  plot("curves", `Best score so far${part}`, curves, { title: unit }, { title: "score" }, { showlegend: groups.length > 1 });
-  for (const [id, key, title] of [["scores", "score", "Champion's score"], ["costs", "compute", "Compute spent"]]) {
+  plot("curves", `Best score of a single run so far${part}`, curves, { title: unit }, { title: "score" }, { showlegend: groups.length > 1 });
+  const measure = groups.some((group) => group.hypervolume) ? ["hypervolume", "Front's hypervolume"] : ["score", "Champion's score"];
+  for (const [id, key, title] of [["scores", ...measure], ["costs", "compute", "Compute spent"]]) {
     const points = {
       x: groups.map(name),
       y: groups.map((group) => group[key]?.mean),
@@ -47,7 +48,7 @@ function showComparison({ comparison, campaigns }) {
       mode: "markers",
     };
     const across = { title: keys.length === 1 ? keys[0] : "setting", type: "category", nticks: 10, showticklabels: keys.length < 2 };
-    plot(id, title, [points], across, { title: key === "score" ? key : unit });
+    plot(id, title, [points], across, { title: key === "compute" ? unit : key });
   }
 }
 
@@ -104,7 +105,7 @@ function showCampaign(campaign) {
   byId("title").textContent = `${campaign.id}: ${campaign.status}`;
   byId("reason").textContent = campaign.status === "done" ? "" : campaign.reason;
   const params = Object.entries(champion?.params ?? {}).map(([name, value]) => `\n  ${name} = ${JSON.stringify(value)}`);
-  byId("champion").textContent = champion ? `Champion ${champion.id}, score ${champion.score}${params.join("")}` : "No champion";
+  byId("champion").textContent = campaign.standing + params.join("");
   byId("arrays").textContent = campaign.arrays.length ? ["Its output", ...campaign.arrays].join("\n  ") : "";
   byId("rerun").textContent = champion ? campaign.rerun : "";
   byId("shown").textContent = runs.id.length < campaign.total ? `Showing ${runs.id.length} of ${campaign.total} runs; experiments.csv has all.` : "";

@@ -15,6 +15,7 @@ import jinja2
 from pipeline.analysis.compare import label
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
+from pipeline.records.confirmations import number_of
 from pipeline.records.experiment import Experiment, Status
 from pipeline.records.files import last_lines
 from pipeline.records.folder import Folder
@@ -24,7 +25,8 @@ from pipeline.records.trace import Series
 from pipeline.records.trace_index import TraceIndex
 from pipeline.report.cost import cost_lines
 from pipeline.report.formatting import number, plain
-from pipeline.report.results import comparison_table, count_columns, counted
+from pipeline.report.fronts import reference_line
+from pipeline.report.results import champions_score, comparison_table, count_columns, counted, with_infeasible
 from pipeline.report.tables import strict
 
 # What all campaigns share.
@@ -94,7 +96,7 @@ def _runs_shown(
 ) -> list[Experiment]:
     """An even sample of the runs, with the `leading` ones, in order of id."""
     most = min(MAX_RUNS, MAX_RUN_VALUES // campaigns // (parameters + VALUES_BESIDE_PARAMETERS))
-    chosen = {run.order: run for run in (*_thinned(everything, most), *leading)}
+    chosen = {(run.order, number_of(run)): run for run in (*_thinned(everything, most), *leading)}
     return [chosen[order] for order in sorted(chosen)]
 
 
@@ -110,7 +112,8 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
     history = recording.history
     free, everything = campaign.spec.free, history.experiments
     leading = [run for run in everything if champion and run.id == champion.id]
-    runs = _runs_shown(history.unbarred, leading, len(free), campaigns)
+    repeats = [run for run in history.confirmations.ended if run.original not in history.barred]
+    runs = _runs_shown([*history.unbarred, *repeats], leading, len(free), campaigns)
     lost = [run for run in runs if run.status is not Status.DONE]
     metrics = _metrics_shown(history.reported, campaign.spec.watched, campaigns)
     points_per_metric = MAX_TRACE_POINTS // campaigns // max(len(metrics), 1)
@@ -119,6 +122,7 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
     traced = {run.id: run for run in (*leading, *_thinned(lost, most_traces), *_thinned(runs, most_traces))}
     points_per_trace = min(points_per_metric // max(len(traced), 1), MAX_POINTS_PER_TRACE)
     log_characters = MAX_LOG_CHARACTERS // campaigns
+    front = set(sample.result.front)
     began = min((run.started for run in runs if run.started), default=0)
     return {
         "id": campaign.id,
@@ -126,14 +130,15 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
         "status": sample.result.status.value,
         "reason": plain(sample.result.reason)[: MIN_REASON_CHARACTERS + log_characters],
         "champion": strict(champion.model_dump()) if champion else None,
+        "standing": _standing(sample),
         "arrays": [_array_line(name, summary) for name, summary in (sample.result.output or {}).items()],
         "rerun": shlex.join(["python", "-m", "pipeline", "rerun", str(folder.path), campaign.id]),
         "logarithmic": {name: parameter.log for name, parameter in free.items()},
-        "total": len(everything),
+        "total": len(everything) + len(history.confirmations.ended),
         "curve": _curve(history, max(MIN_CURVE_POINTS, MAX_CURVE_POINTS // campaigns)),
         "runs": {
             "id": [run.id for run in runs],
-            "status": [run.fate for run in runs],
+            "status": [_kind(run, history, front) for run in runs],
             "score": [_short(run.score) for run in runs],
             "start": [round(max(run.started - began, 0), 3) for run in runs],
             "seconds": [_short(round(run.seconds - run.resumed_seconds, 3)) for run in runs],
@@ -143,6 +148,28 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
         "stops": {run.id: run.verdict.step if run.verdict else run.steps for run in traced.values()},
         "lost": _explained(lost, sample, log_characters),
     }
+
+
+def _standing(sample: Sample) -> str:
+    """The champion in a line, or why there is none."""
+    champion = sample.result.champion
+    if champion is None:
+        return f"No run is feasible. {sample.nearest.in_words}" if sample.nearest else "No champion"
+    line = f"Champion {champion.id}, score {champions_score(sample.result)}"
+    if sample.front:
+        line += f". Of the {len(sample.front)} on the front, it is the best in {next(iter(sample.objectives))} alone"
+    return line
+
+
+def _kind(run: Experiment, history: History, front: set[str]) -> str:
+    """How it is drawn, unless it is the champion."""
+    if run.status is not Status.DONE:
+        return run.fate
+    if run.id in history.not_feasible or run.id in history.confirmations.not_feasible:
+        return "infeasible"
+    if run.confirming:
+        return "confirming"
+    return "front" if run.id in front else run.fate
 
 
 def _array_line(name: str, array: ArraySummary) -> str:
@@ -183,6 +210,7 @@ def _explained(lost: list[Experiment], sample: Sample, budget: int) -> list[list
 def render(folder: Folder, summary: dict[str, Any], samples: list[Sample], details: list[dict[str, Any]]) -> str:
     comparison = summary["comparison"]
     data = json.dumps({"comparison": comparison, "campaigns": details}, separators=(",", ":"), allow_nan=False)
+    tallies = [with_infeasible(sample.result.tally, sample.infeasible) for sample in samples]
     ours = resources.files(__package__)
     template = jinja2.Template(ours.joinpath("page.html").read_text(encoding="utf-8"), autoescape=True)
     page: str = template.render(
@@ -191,7 +219,9 @@ def render(folder: Folder, summary: dict[str, Any], samples: list[Sample], detai
         groups=comparison_table(comparison),
         cost=cost_lines(summary["cost"]),
         samples=samples,
-        kinds=count_columns(sample.result.tally for sample in samples),
+        kinds=count_columns(tallies),
+        tallies=tallies,
+        notes=filter(None, [reference_line(comparison), comparison["exactness"]]),
         counted=counted,
         number=number,
         data=base64.b64encode(gzip.compress(data.encode(), GZIP_LEVEL)).decode(),

@@ -9,12 +9,12 @@ from rich.live import Live
 
 from pipeline.records.campaign import Campaign
 from pipeline.records.damage import some
-from pipeline.records.experiment import Status
+from pipeline.records.experiment import Experiment, Status
 from pipeline.records.folder import Folder
 from pipeline.records.job import Job, LiveRun
 from pipeline.records.standing import Standing
-from pipeline.report.formatting import number
-from pipeline.report.results import count_columns, counted
+from pipeline.report.formatting import first_line, number
+from pipeline.report.results import count_columns, counted, with_infeasible
 from pipeline.report.terminal import console, say, table
 
 MAX_ROWS = 16
@@ -33,18 +33,20 @@ class Follower:
         self._faults_told = 0
 
     def news(self) -> Iterator[str]:
-        """A line for each run that was cut short, round that ended and fault in the journal, since the last call."""
+        """Since the last call, a line for each run cut short, confirming run, round ended and fault in the journal."""
         standing = self.standing
         for entry in self._journal:
             standing.take(entry)
             if control := entry.control:
-                outcome = _first_line(control.reason) or control.status.value
+                outcome = first_line(control.reason) or control.status.value
                 yield f"{self.campaign.id}: {control.id} was run again to test the machine: {outcome}"
-            if run := entry.ended:
+            if (run := entry.ended) and run.confirming:
+                yield f"{self.campaign.id}: {run.id}, a repeat of {run.original}, {self._outcome_of_repeat(run)}"
+            elif run:
                 if run.status is not Status.DONE:
-                    yield f"{self.campaign.id}: {run.id} {run.fate}: {_first_line(run.reason)}"
+                    yield f"{self.campaign.id}: {run.id} {run.fate}: {first_line(run.reason)}"
                 if run.status is not Status.INTERRUPTED and standing.round_ended(run.round):
-                    yield f"{self.campaign.id}: round {run.round} ended, best so far {number(self.best)}"
+                    yield f"{self.campaign.id}: round {run.round} ended, {self._achievement}"
         if faults := self._journal.damage[self._faults_told :]:
             self._faults_told += len(faults)
             yield f"{self.campaign.id}: damage: {some(faults)}. Any run that is lost with that runs again"
@@ -53,14 +55,31 @@ class Follower:
     def best(self) -> float | None:
         return self.standing.leader.score if self.standing.leader else None
 
-    def row(self, kinds: list[str]) -> list[object]:
+    @property
+    def tally(self) -> dict[str, int]:
+        return with_infeasible(self.standing.tally, len(self.standing.not_feasible))
+
+    @property
+    def _achievement(self) -> str:
         standing = self.standing
-        counts = counted(standing.tally, kinds)
-        return [self.campaign.id, f"{standing.rounds_begun}/{standing.spec.campaign.rounds}", self.best, *counts]
+        if standing.not_feasible and not standing.front:
+            return "no feasible run so far"
+        front = f", {len(standing.front)} on the front" if standing.spec.experiment.has_front else ""
+        return f"best so far {number(self.best)}{front}"
+
+    def _outcome_of_repeat(self, run: Experiment) -> str:
+        if run.status is not Status.DONE:
+            return f"{run.fate}: {first_line(run.reason)}"
+        is_feasible = run.id not in self.standing.confirmations.not_feasible
+        return f"scored {number(run.score)}" + ("" if is_feasible else " and is not feasible")
+
+    def row(self, kinds: list[str]) -> list[object]:
+        return [self.campaign.id, round_reached(self.standing), self.best, *counted(self.tally, kinds)]
 
 
-def _first_line(text: str) -> str:
-    return text.partition("\n")[0]
+def round_reached(standing: Standing) -> str:
+    is_confirming = standing.confirmations.pending and not standing.pending
+    return f"{standing.rounds_begun}/{standing.spec.campaign.rounds}" + (", confirming" if is_confirming else "")
 
 
 def live_runs(jobs: list[Job]) -> list[LiveRun]:
@@ -86,9 +105,9 @@ def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
 
 def _live_tables(followers: Iterable[Follower], run_rows: list[list[object]]) -> Group:
     """The campaigns, those with runs pending first, and below them any live runs."""
-    campaigns = sorted(followers, key=lambda follower: not follower.standing.pending)
+    campaigns = sorted(followers, key=lambda follower: not follower.standing.unfinished)
     most = MAX_ROWS // 2 if run_rows else MAX_ROWS
-    kinds = count_columns(follower.standing.tally for follower in campaigns[:most])
+    kinds = count_columns(follower.tally for follower in campaigns[:most])
     columns = ["campaign", "round", "best", *kinds]
     tables = [table(columns, (follower.row(kinds) for follower in campaigns[:most]))]
     if run_rows:

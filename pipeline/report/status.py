@@ -5,11 +5,11 @@ from collections import Counter
 
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.folder import Folder
-from pipeline.records.history import CampaignStatus
+from pipeline.records.history import CampaignStatus, History
 from pipeline.records.job import Job
 from pipeline.records.journal import segments
-from pipeline.report.progress import live_runs, progress
-from pipeline.report.results import count_columns, counted
+from pipeline.report.progress import live_runs, progress, round_reached
+from pipeline.report.results import champions_score, count_columns, counted, with_infeasible
 from pipeline.report.terminal import say, show_reasons, show_table
 
 POLL_S = 0.5
@@ -22,17 +22,21 @@ def show_status(folder: Folder) -> None:
     activity = {job.name: _activity(job) for job in jobs}
     latest = {name: job for job in jobs for name in job.ticket.campaigns}
     checks_logs = sum(map(_log_bytes, folder.campaigns.values())) <= MAX_CHECKED_BYTES
-    results = {name: _result(campaign, checks_logs) for name, campaign in folder.campaigns.items()}
-    kinds = count_columns(result.tally for result in results.values())
+    results, tallies, rounds = {}, {}, {}
+    for name, campaign in folder.campaigns.items():
+        history = campaign.history()
+        results[name] = _result(campaign, history, checks_logs)
+        tallies[name] = with_infeasible(results[name].tally, len(history.not_feasible))
+        rounds[name] = round_reached(history)
+    kinds = count_columns(tallies.values())
     rows, states = [], Counter[str]()
     for name, result in results.items():
         job, state = latest.get(name), result.status.value
         if result.status is CampaignStatus.INCOMPLETE and not result.reason:
             state = activity[job.name] if job else "waiting"
         states[state] += 1
-        rounds = f"{len(result.history)}/{folder.campaigns[name].spec.campaign.rounds}"
-        best = result.champion.score if result.champion else None
-        rows.append([name, state, job.label if job else None, rounds, best, *counted(result.tally, kinds)])
+        counts = counted(tallies[name], kinds)
+        rows.append([name, state, job.label if job else None, rounds[name], champions_score(result), *counts])
     show_table(["campaign", "status", "job", "round", "best", *kinds], rows)
     show_reasons(results)
     for run in live_runs([job for job in jobs if activity[job.name] == "running"]):
@@ -74,8 +78,7 @@ def _log_bytes(campaign: Campaign) -> int:
     return sum(path.stat().st_size for folder in folders for path in segments(folder).values())
 
 
-def _result(campaign: Campaign, checks_logs: bool) -> Result:
-    history = campaign.history()
+def _result(campaign: Campaign, history: History, checks_logs: bool) -> Result:
     result = campaign.result(history)
     if checks_logs:
         result.damage += campaign.damage_to_logs(history)

@@ -3,19 +3,25 @@
 import contextlib
 import csv
 import io
+import itertools
 import json
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pipeline.analysis.recording import outputs_of
+from pipeline.analysis.shelf import temporary_shelf
 from pipeline.records.campaign import Campaign, Result
-from pipeline.records.experiment import StopCause
+from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.records.files import replacing
 from pipeline.records.history import History
+from pipeline.report.formatting import first_line
 
 Row = dict[str, Any]
 TABLES = ("campaigns", "experiments", "history")
+FLAGS = ("feasible", "noisy")  # They are written as true and false.
 
 
 def parameter_names(campaigns: Iterable[Campaign]) -> list[str]:
@@ -27,6 +33,7 @@ def parameter_names(campaigns: Iterable[Campaign]) -> list[str]:
 
 
 def columns(campaigns: list[Campaign]) -> dict[str, list[str]]:
+    """By table, those that are known before any journal is read."""
     params = [f"param.{name}" for name in parameter_names(campaigns)]
     outcome = ["status", "champion", "score", "rounds", "done", "aborted", "failed", "steps", "core_seconds", "reason"]
     return {
@@ -36,6 +43,8 @@ def columns(campaigns: list[Campaign]) -> dict[str, list[str]]:
             *outcome,
             *params,
             *(cause.value for cause in StopCause),
+            *("noisy", "score_low", "score_high", "confirmed_runs", "selected_score", "confirming_runs"),
+            *("infeasible", "front", "hypervolume"),
         ],
         "experiments": [
             "campaign",
@@ -51,14 +60,20 @@ def columns(campaigns: list[Campaign]) -> dict[str, list[str]]:
             "amendments",
             "barred",
             "cause",
+            "feasible",
+            "seed",
+            "confirms",
         ],
         "history": ["campaign", "round", "best", "best_so_far"],
     }
 
 
-def rows(campaign: Campaign, result: Result, history: History) -> dict[str, Iterable[Row]]:
-    """By table. A row leaves out the parameters that its campaign lacks."""
+def rows(
+    campaign: Campaign, result: Result, history: History, outputs: Callable[[Experiment], dict[str, float]] = outputs_of
+) -> dict[str, Iterable[Row]]:
+    """By table. A row leaves out the parameters and outputs that it lacks. A lean history needs its own `outputs`."""
     best = result.champion
+    confirmed = best.confirmed if best else None
     rounds = [
         {"campaign": campaign.id, "round": number, "best": score, "best_so_far": so_far}
         for number, (score, so_far) in enumerate(zip(history.round_bests, history.bests_so_far, strict=True))
@@ -68,38 +83,62 @@ def rows(campaign: Campaign, result: Result, history: History) -> dict[str, Iter
         **campaign.frozen.settings,
         "status": result.status.value,
         "champion": best.id if best else None,
-        "score": best.score if best else None,
+        "score": best.estimate if best else None,
         "rounds": len(result.history),
         **result.counts,
         "steps": result.steps,
         "core_seconds": round(result.core_seconds, 4),
-        "reason": result.reason,
-        **_prefixed(best.params if best else {}),
+        "reason": first_line(result.reason),
+        **_prefixed("param", best.params if best else {}),
         **result.causes,
+        "noisy": result.is_noisy,
+        "score_low": confirmed.low if confirmed else None,
+        "score_high": confirmed.high if confirmed else None,
+        "confirmed_runs": confirmed.runs if confirmed else None,
+        "selected_score": best.score if best else None,
+        "confirming_runs": result.confirming_runs,
+        "infeasible": len(history.not_feasible),
+        "front": len(result.front) if campaign.spec.experiment.has_front else None,
     }
     runs = (
-        {
-            "campaign": campaign.id,
-            "experiment": run.id,
-            "round": run.round,
-            "status": run.status.value,
-            "score": run.score,
-            "steps": run.steps,
-            "seconds": round(run.seconds, 4),
-            "reason": run.reason,
-            **_prefixed(run.params),
-            "proposer": run.proposer,
-            "amendments": history.version_of(run),
-            "barred": history.barred[run.id].value if run.id in history.barred else None,
-            "cause": run.cause.value if run.cause else None,
-        }
-        for run in history.experiments
+        _run_row(campaign, run, history, outputs(run))
+        for run in itertools.chain(history.experiments, history.confirmations.ended)
     )
     return {"campaigns": [summary], "experiments": runs, "history": rounds}
 
 
-def _prefixed(params: Row) -> Row:
-    return {f"param.{name}": value for name, value in params.items()}
+def _run_row(campaign: Campaign, run: Experiment, history: History, outputs: dict[str, float]) -> Row:
+    not_feasible = history.confirmations.not_feasible if run.confirming else history.not_feasible
+    bar = history.barred.get(run.original)
+    return {
+        "campaign": campaign.id,
+        "experiment": run.id,
+        "round": None if run.confirming else run.round,
+        "status": run.status.value,
+        "score": run.score,
+        "steps": run.steps,
+        "seconds": round(run.seconds, 4),
+        "reason": first_line(run.reason),
+        **_prefixed("param", run.params),
+        "proposer": run.proposer,
+        "amendments": None if run.confirming else history.version_of(run),
+        "barred": bar.value if bar else None,
+        "cause": run.cause.value if run.cause else None,
+        "feasible": run.id not in not_feasible if run.status is Status.DONE else None,
+        "seed": run.seed,
+        "confirms": run.original if run.confirming else None,
+        **_prefixed("output", outputs),
+    }
+
+
+def add_hypervolumes(campaign_rows: list[Row], summary: dict[str, Any]) -> None:
+    """They are known only once all campaigns have been read."""
+    for row in campaign_rows:
+        row["hypervolume"] = summary["comparison"]["hypervolumes"].get(row["campaign"])
+
+
+def _prefixed(prefix: str, values: Row) -> Row:
+    return {sys.intern(f"{prefix}.{name}"): value for name, value in values.items()}
 
 
 def strict(value: Any) -> Any:
@@ -118,12 +157,26 @@ def _cell(value: Any) -> Any:
     return json.dumps(strict(value), ensure_ascii=False) if isinstance(value, list | dict) else value
 
 
+def _cells(row: Row, names: Iterable[str]) -> list[Any]:
+    flags = {name: json.dumps(row[name]) for name in FLAGS if row.get(name) is not None}
+    return [flags.get(name) or _cell(row.get(name)) for name in names]
+
+
 @contextlib.contextmanager
 def csv_file(path: Path, names: list[str]) -> Iterator[Callable[[Iterable[Row]], None]]:
-    """Give a function that adds rows. The file appears when it is whole."""
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", errors="replace", newline="")
-        writer = csv.writer(text)
-        writer.writerow(map(_cell, names))
-        yield lambda more: writer.writerows([_cell(row.get(name)) for name in names] for row in more)
-        text.detach()
+    """Give a function that adds rows. Their other columns come after `names`. The file appears when it is whole."""
+    header = dict.fromkeys(names)
+
+    def add(more: Iterable[Row]) -> None:
+        for row in more:
+            header.update(dict.fromkeys(row))
+            shelf.put(_cells(row, header))
+
+    with temporary_shelf() as shelf:
+        yield add
+        with replacing(path) as file:
+            text = io.TextIOWrapper(file, encoding="utf-8", errors="replace", newline="")
+            writer = csv.writer(text)
+            writer.writerow(map(_cell, header))
+            writer.writerows(cells + [None] * (len(header) - len(cells)) for cells in shelf)
+            text.detach()

@@ -12,7 +12,8 @@ from rich.table import Table
 from pipeline.records.campaign import Result
 from pipeline.records.history import CampaignStatus
 from pipeline.report.cost import cost_lines
-from pipeline.report.formatting import number, plain
+from pipeline.report.formatting import assignments, number, plain
+from pipeline.report.fronts import front_table, fronts_shown, reference_line
 from pipeline.report.results import Gathered, campaign_table, comparison_table
 
 __all__ = ["console", "number", "say", "show_reasons", "show_results", "show_table", "table"]
@@ -46,11 +47,14 @@ def show_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
 def show_results(gathered: Gathered) -> None:
     """Print one row per campaign, the cost, why any campaign is not done, and the comparison."""
     results, comparison = gathered.results, gathered.comparison
-    show_table(*campaign_table(results))
+    show_table(*campaign_table(gathered))
+    _show_noise(gathered)
     say("\n".join(cost_lines(gathered.cost)))
     _show_lessons(results)
     _show_llm_counts(results)
     show_reasons(results)
+    _show_nearest(gathered.campaigns)
+    _show_fronts(gathered)
     if len(results) > 1:
         say("")
         if len(comparison["groups"]) < len(results):
@@ -61,6 +65,37 @@ def show_results(gathered: Gathered) -> None:
     else:
         for caveat in comparison["caveats"]:
             say(f"\n{caveat}")
+
+
+def _show_noise(gathered: Gathered) -> None:
+    if any(each.is_noisy and each.champion and each.champion.confirmed for each in gathered.results.values()):
+        say(
+            "The solver is noisy. A score is the mean of the champion's confirming runs, with its 95% interval, "
+            "without the run that got it selected."
+        )
+    if line := gathered.comparison["exactness"]:
+        say(line)
+
+
+def _show_nearest(campaigns: list[dict[str, Any]]) -> None:
+    without = [(each["id"], each["nearest"]) for each in campaigns if each["nearest"]]
+    for name, nearest in without[:MAX_REASONS]:
+        say(f"\n{name}: no run is feasible. {nearest['text']}. It has {assignments(nearest['params'])}.")
+    if len(without) > MAX_REASONS:
+        say(f"\nsummary.json has the nearest runs of {len(without) - MAX_REASONS} more campaigns.")
+
+
+def _show_fronts(gathered: Gathered) -> None:
+    shown = fronts_shown(gathered.campaigns)
+    for each in shown:
+        columns, rows = front_table(runs := each["front_runs"])
+        part = f", {len(rows)} of its {len(runs)} runs" if len(rows) < len(runs) else ""
+        say(f"\nThe front of {each['id']}{part}:")
+        show_table(columns, rows)
+    if more := sum(bool(each["front"]) for each in gathered.campaigns) - len(shown):
+        say(f"\nsummary.json has the other fronts ({more}), whose hypervolumes are no larger.")
+    if line := reference_line(gathered.comparison):
+        say(f"\n{line}")
 
 
 def _show_lessons(results: Mapping[str, Result]) -> None:
