@@ -72,7 +72,9 @@ def test_the_parts_add_up_to_what_the_job_held_in_every_output(out, capsys):
     books.run(3, Status.INTERRUPTED, 2, 3)
     work = {"finished": 2, "stopped_early": 1, "failed": 0.5, "control": 0.2, "audit": 0.1, "interrupted": 1.5}
     assert books.parts == pytest.approx({"total": 10, **work, "idle": 4.7})
-    assert books.cost["core_hours"] == pytest.approx({"pruned": 0} | {kind: 4 * hours for kind, hours in work.items()})
+    assert books.cost["core_hours"] == pytest.approx(
+        {"pruned": 0, "confirming": 0} | {kind: 4 * hours for kind, hours in work.items()}
+    )
 
     assert main(["report", str(out)]) == 0
     line = (

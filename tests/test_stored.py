@@ -86,7 +86,7 @@ def test_a_sweep_of_format_3_keeps_its_accounts_amendments_and_earlier_results()
     stored = ROOT / "tests" / "stored" / "format3"
     results, history = pipeline.load_results(stored), Folder(stored).campaigns["main"].history()
     assert results.cost["node_hours"] == pytest.approx(
-        json.loads((stored / "summary.json").read_text())["cost"]["node_hours"] | {"pruned": 0}
+        json.loads((stored / "summary.json").read_text())["cost"]["node_hours"] | {"pruned": 0, "confirming": 0}
     )
     assert (len(history.prior), len(history.amendments), len(history.barred)) == (3, 1, 2)
     assert history.experiments[0].resumed_steps > 0

@@ -23,6 +23,6 @@ def test_a_solvers_words_stay_text_and_negative_numbers_stay_numbers(tmp_path, c
     show_results(gather(folder))
     assert [(row["score"], row["reason"]) for row in rows(tmp_path / "experiments.csv")] == [
         ("-1.5", ""),
-        ("", "'=A1,\"\nb"),
+        ("", "'=A1,\""),
     ]
     assert "freq=[red]x" in capsys.readouterr().out
