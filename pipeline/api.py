@@ -2,8 +2,10 @@
 
 import os
 import signal
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.analysis.recording import Recording
+from pipeline.analysis.shelf import Shelf
 from pipeline.errors import InputError, PipelineError
 from pipeline.memory import explaining_memory_errors
 from pipeline.records.damage import some
@@ -28,12 +31,17 @@ class Results:
     folder: Folder
     summary: dict[str, Any]
     campaigns: list[dict[str, Any]]
-    experiments: list[dict[str, Any]]
     history: list[dict[str, Any]]
+    _runs: Shelf[tables.Row]
     _with_output: dict[str, set[str]]  # By campaign, which of its champion and the runs on its front returned arrays.
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder.path}: {self.answer}>"
+
+    @cached_property
+    def experiments(self) -> list[dict[str, Any]]:
+        """It has every output of every run, so it comes into memory only when it is asked for."""
+        return [{sys.intern(column): value for column, value in row.items()} for row in self._runs]
 
     @property
     def answer(self) -> str:
@@ -68,7 +76,10 @@ class Results:
     def front(self, campaign: str) -> list[dict[str, Any]]:
         """The rows of `experiments` that are on the campaign's front, the best in the first objective first."""
         front = self._summary_of(campaign)["front"]
-        rows = {row["experiment"]: row for row in self.experiments if row["campaign"] == campaign}
+        wanted = set(front)
+        rows = {
+            row["experiment"]: row for row in self._runs if row["campaign"] == campaign and row["experiment"] in wanted
+        }
         return [rows[name] for name in front]
 
     def output(self, campaign: str, experiment: str | None = None) -> dict[str, NDArray[Any]]:
@@ -106,16 +117,20 @@ class Results:
 def load_results(out: str | os.PathLike[str]) -> Results:
     """Read an output folder, finished or not. Nothing is written to it."""
     folder, samples, with_output = Folder(Path(out)), [], {}
-    rows: dict[str, list[tables.Row]] = {name: [] for name in tables.TABLES}
+    campaigns: list[tables.Row] = []
+    history: list[tables.Row] = []
+    runs = Shelf[tables.Row]()
     for sample, recording in read_campaigns(folder):
         samples.append(sample)
         kept = [sample.champion, *recording.history.front] if sample.champion else []
         with_output[sample.campaign.id] = {run.id for run in kept if run.has_output}
-        for name, more in tables.rows(sample.campaign, sample.result, recording.history, recording.outputs_of).items():
-            rows[name] += more
+        rows = tables.rows(sample.campaign, sample.result, recording.history, recording.outputs.of)
+        campaigns += rows["campaigns"]
+        history += rows["history"]
+        runs.extend(rows["experiments"])
     summary = summarise(folder, samples)
-    tables.add_hypervolumes(rows["campaigns"], summary)
-    return Results(folder, summary, **rows, _with_output=with_output)
+    tables.add_hypervolumes(campaigns, summary)
+    return Results(folder, summary, campaigns, history, runs, with_output)
 
 
 def run_sweep(

@@ -108,6 +108,8 @@ def _grouped(samples: list[Sample]) -> list[_Group]:
     fixed = {name for sample in samples for name, each in sample.campaign.spec.parameters.items() if each.fixed}
     of_problem = {f"experiment.{key}" for key in PROBLEM_KEYS} | {"campaign.constraints"}
     of_problem |= {f"parameters.{name}{suffix}" for name in fixed for suffix in ("", ".value")}
+    if len({repr(sample.objectives) for sample in samples}) > 1:
+        of_problem.add("experiment")  # A sweep may give that table whole.
     groups: dict[str, _Group] = {}
     for sample in samples:
         settings = {key: value for key, value in sample.campaign.frozen.settings.items() if key != SEED}

@@ -65,7 +65,7 @@ def nearest_run(recording: Recording) -> Nearest | None:
 
 def _breaches(run: Experiment, recording: Recording) -> Iterator[Breach]:
     spec = recording.history.spec
-    values = recording.outputs_of(run) | {"score": run.score} | run.params
+    values = recording.outputs.of(run) | {"score": run.score} | run.params
     for constraint in spec.output_constraints:
         if not constraint.holds(values):
             by = abs(constraint.margin(values))

@@ -11,26 +11,29 @@ def outputs_of(run: Experiment) -> dict[str, float]:
     return run.metrics | run.outputs
 
 
+class RunOutputs:
+    """Keeps the outputs that a lean history drops."""
+
+    def __init__(self) -> None:
+        self._shelf = Shelf[dict[str, float]]()
+        self._places: dict[str, int] = {}
+
+    def put_aside(self, run: Experiment) -> None:
+        self._places[run.id] = self._shelf.put(outputs_of(run))
+
+    def of(self, run: Experiment) -> dict[str, float]:
+        """The run may be lean or whole."""
+        return outputs_of(run) if isinstance(run, Experiment) else self._shelf.get(self._places[run.id])
+
+
 class Recording:
     """The journal is read at once, and so before the traces: a job writes them in the opposite order.
 
-    The outputs that its lean history drops are kept on the `shelf`, if there is one.
+    `outputs` has those of the lean runs only if it `keeps_outputs`.
     """
 
-    def __init__(self, campaign: Campaign, shelf: Shelf | None = None) -> None:
+    def __init__(self, campaign: Campaign, keeps_outputs: bool = False) -> None:
         self.campaign = campaign
-        self._shelf = shelf
-        self._places: dict[str, int] = {}
-        self.history = campaign.lean_history(self._put_aside)
+        self.outputs = RunOutputs()
+        self.history = campaign.lean_history(self.outputs.put_aside if keeps_outputs else None)
         self.traces = TraceIndex(campaign.traces_path, self.history.retries)
-
-    def _put_aside(self, run: Experiment) -> None:
-        if self._shelf:
-            self._places[run.id] = self._shelf.put(outputs_of(run))
-
-    def outputs_of(self, run: Experiment) -> dict[str, float]:
-        """Of any run of the history. A lean one needs the shelf."""
-        if isinstance(run, Experiment) or not self._shelf:
-            return outputs_of(run)
-        outputs: dict[str, float] = self._shelf.get(self._places[run.id])
-        return outputs

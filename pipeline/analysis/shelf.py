@@ -1,37 +1,43 @@
-"""Putting values aside on disk, so that memory does not grow with them."""
+"""Putting values aside in a temporary file, so that memory does not grow with them."""
 
-import contextlib
 import os
 import pickle
 import tempfile
-from collections.abc import Iterator
-from typing import IO, Any
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-MAX_BYTES_IN_MEMORY = 256 << 10  # A small sweep needs no temporary file.
+MAX_BYTES_IN_MEMORY = 256 << 10  # A small sweep needs no file.
 
 
-class Shelf:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+class Shelf[T]:
+    """The file lasts as long as this object."""
 
-    def put(self, value: Any) -> int:
+    def __init__(self, values: Iterable[T] = ()) -> None:
+        self._file = tempfile.SpooledTemporaryFile(MAX_BYTES_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.extend(values)
+
+    def put(self, value: T) -> int:
         """Returns its place."""
         place = self._file.seek(0, os.SEEK_END)
         self._file.write(pickle.dumps(value))
         return place
 
-    def get(self, place: int) -> Any:
+    def extend(self, values: Iterable[T]) -> None:
+        for value in values:
+            self.put(value)
+
+    def get(self, place: int) -> T:
         self._file.seek(place)
-        return pickle.load(self._file)
+        value: T = pickle.load(self._file)
+        return value
 
-    def __iter__(self) -> Iterator[Any]:
-        end = self._file.seek(0, os.SEEK_END)
-        self._file.seek(0)
-        while self._file.tell() < end:
-            yield pickle.load(self._file)
+    def __iter__(self) -> Iterator[T]:
+        place, end = 0, self._file.seek(0, os.SEEK_END)
+        while place < end:
+            value, place = self.get(place), self._file.tell()
+            yield value
 
-
-@contextlib.contextmanager
-def temporary_shelf() -> Iterator[Shelf]:
-    with tempfile.SpooledTemporaryFile(MAX_BYTES_IN_MEMORY) as file:
-        yield Shelf(file)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shelf, (list(self),)

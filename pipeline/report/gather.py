@@ -11,7 +11,6 @@ from pipeline.analysis.cost import sweep_cost
 from pipeline.analysis.learnt import add_what_was_learnt
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
-from pipeline.analysis.shelf import temporary_shelf
 from pipeline.memory import explaining_memory_errors
 from pipeline.records.exchanges import tally
 from pipeline.records.files import write_atomically
@@ -23,17 +22,15 @@ __all__ = ["Gathered", "gather", "read_campaigns", "summarise"]
 
 
 def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, Recording]]:
-    """A recording has its runs' outputs until the next campaign is read."""
     for campaign in folder.campaigns.values():
-        with temporary_shelf() as shelf:
-            recording = Recording(campaign, shelf)
-            history = recording.history
-            result = campaign.result(history)
-            result.damage += campaign.damage_to_logs(history, recording.traces)
-            result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
-            add_what_was_learnt(result, campaign, history)
-            result.output = campaign.outputs.description(result.champion.id) if result.champion else None
-            yield Sample.of(recording, result), recording
+        recording = Recording(campaign, keeps_outputs=True)
+        history = recording.history
+        result = campaign.result(history)
+        result.damage += campaign.damage_to_logs(history, recording.traces)
+        result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
+        add_what_was_learnt(result, campaign, history)
+        result.output = campaign.outputs.description(result.champion.id) if result.champion else None
+        yield Sample.of(recording, result), recording
 
 
 def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
@@ -66,7 +63,7 @@ def gather(folder: Folder) -> Gathered:
         names = tables.columns(list(folder.campaigns.values()))
         add = {name: files.enter_context(tables.csv_file(folder.path / f"{name}.csv", names[name])) for name in names}
         for sample, recording in read_campaigns(folder):
-            rows = tables.rows(sample.campaign, sample.result, recording.history, recording.outputs_of)
+            rows = tables.rows(sample.campaign, sample.result, recording.history, recording.outputs.of)
             campaign_rows += rows.pop("campaigns")
             for name, more in rows.items():
                 add[name](more)

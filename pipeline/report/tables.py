@@ -6,13 +6,12 @@ import io
 import itertools
 import json
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pipeline.analysis.recording import outputs_of
-from pipeline.analysis.shelf import temporary_shelf
+from pipeline.analysis.shelf import Shelf
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.records.files import replacing
@@ -20,7 +19,6 @@ from pipeline.records.history import History
 from pipeline.report.formatting import first_line
 
 Row = dict[str, Any]
-TABLES = ("campaigns", "experiments", "history")
 FLAGS = ("feasible", "noisy")  # They are written as true and false.
 
 
@@ -138,7 +136,7 @@ def add_hypervolumes(campaign_rows: list[Row], summary: dict[str, Any]) -> None:
 
 
 def _prefixed(prefix: str, values: Row) -> Row:
-    return {sys.intern(f"{prefix}.{name}"): value for name, value in values.items()}
+    return {f"{prefix}.{name}": value for name, value in values.items()}
 
 
 def strict(value: Any) -> Any:
@@ -165,18 +163,17 @@ def _cells(row: Row, names: Iterable[str]) -> list[Any]:
 @contextlib.contextmanager
 def csv_file(path: Path, names: list[str]) -> Iterator[Callable[[Iterable[Row]], None]]:
     """Give a function that adds rows. Their other columns come after `names`. The file appears when it is whole."""
-    header = dict.fromkeys(names)
+    header, shelf = dict.fromkeys(names), Shelf[list[Any]]()
 
     def add(more: Iterable[Row]) -> None:
         for row in more:
             header.update(dict.fromkeys(row))
             shelf.put(_cells(row, header))
 
-    with temporary_shelf() as shelf:
-        yield add
-        with replacing(path) as file:
-            text = io.TextIOWrapper(file, encoding="utf-8", errors="replace", newline="")
-            writer = csv.writer(text)
-            writer.writerow(map(_cell, header))
-            writer.writerows(cells + [None] * (len(header) - len(cells)) for cells in shelf)
-            text.detach()
+    yield add
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8", errors="replace", newline="")
+        writer = csv.writer(text)
+        writer.writerow(map(_cell, header))
+        writer.writerows(cells + [None] * (len(header) - len(cells)) for cells in shelf)
+        text.detach()
