@@ -5,7 +5,7 @@ import json
 import pytest
 
 import pipeline
-from pipeline.analysis.sample import _audits
+from pipeline.analysis.promise import count_audits
 from pipeline.campaign.outage import Actions, OutageTest
 from pipeline.cli import main
 from pipeline.driver.prior import EarlierResults
@@ -97,4 +97,5 @@ def test_a_line_that_prunes_is_no_sign_of_an_outage():
 @pytest.mark.parametrize(("cause", "score", "false"), [("pruned", 1, 0), ("pruned", 3, 1), ("diverged", 1, 1)])
 def test_a_pruned_run_was_wrongly_stopped_only_if_it_would_have_won(cause, score, false):
     audit = Audit(status=Status.DONE, score=score, steps=9, extra_seconds=1)
-    assert _audits(history_of(spec(), [2]), [stopped(candidates(1, 1)[0], cause, audit=audit)])["false_aborts"] == false
+    runs = [stopped(candidates(1, 1)[0], cause, audit=audit)]
+    assert count_audits(runs, None, history_of(spec(), [2]))["false_aborts"] == false
