@@ -54,12 +54,22 @@ def explaining_memory_errors() -> Iterator[None]:
 
 def import_scipy(module: str) -> ModuleType:
     """`scipy.<module>`, which is slow to import. Raises OutOfMemory."""
-    for name in ("numpy", "scipy.special", f"scipy.{module}"):
+    return _import_last("numpy", "scipy.special", f"scipy.{module}")
+
+
+def import_moocore() -> ModuleType:
+    """It brings NumPy, which campaigns with one objective can do without. Raises OutOfMemory."""
+    return _import_last("numpy", "moocore")
+
+
+def _import_last(*names: str) -> ModuleType:
+    """The last of these libraries, which needs the others."""
+    for name in names:
         if name not in sys.modules and _limits():
             require_memory(LIBRARY_BYTES)
             with _one_blas_thread():
                 importlib.import_module(name)
-    return importlib.import_module(f"scipy.{module}")
+    return importlib.import_module(names[-1])
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from pipeline.memory import import_moocore
 from pipeline.records.experiment import Experiment, Status
 from pipeline.study.model import CampaignSpec
 
@@ -30,8 +31,6 @@ def front_of(runs: Iterable[Experiment], spec: CampaignSpec) -> list[Experiment]
     ranked = sorted(in_order, key=lambda run: merits(run, spec), reverse=True)
     if len(ranked) < 2 or not spec.experiment.has_front:
         return ranked[:1]
-    import moocore  # It brings NumPy, which other campaigns' supervisors do without.
-
     distinct = list({merits(run, spec): run for run in reversed(ranked)}.items())[::-1]
-    is_on_front = moocore.is_nondominated([point for point, _ in distinct], maximise=True)
+    is_on_front = import_moocore().is_nondominated([point for point, _ in distinct], maximise=True)
     return [run for (_, run), is_on in zip(distinct, is_on_front, strict=True) if is_on]
