@@ -100,10 +100,9 @@ class Results:
             return {}
         if not (path := self.folder.named(campaign).outputs.of_champion(name)).exists():
             role = "the champion" if name == champion else "on the front"
-            cure = " Otherwise `python -m pipeline rerun` makes it anew" if name == champion else ""
             raise PipelineError(
                 f"the output of {name}, {role} of {campaign}, is missing: there is no {path}. If a later "
-                f"run has overtaken it, load the results again.{cure}"
+                f"run has overtaken it, load the results again. Otherwise `python -m pipeline rerun` makes it anew"
             )
         with np.load(path) as arrays:
             return dict(arrays)

@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline.analysis.hypervolume import Box, Point
 from pipeline.analysis.sample import Sample
+from pipeline.memory import import_moocore
 
 
 class Fronts:
@@ -32,10 +33,8 @@ class Fronts:
 
 def missed_runs(peers: Sequence[Sample]) -> dict[str, list[tuple[Sample, str]]]:
     """By campaign, the runs on the peers' joint front that it has no equal of, each with the campaign that has it."""
-    import moocore  # It brings NumPy, which a report of other campaigns does without.
-
     owners = {point: (each, run.id) for each in peers for point, run in zip(each.points, each.front, strict=True)}
-    is_on_front = moocore.is_nondominated(list(owners), maximise=True) if owners else []
+    is_on_front = import_moocore().is_nondominated(list(owners), maximise=True) if owners else []
     joint = [point for point, is_on in zip(owners, is_on_front, strict=True) if is_on]
     missed = {}
     for each in peers:

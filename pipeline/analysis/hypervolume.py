@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pipeline.memory import import_moocore
+
 Point = tuple[float, ...]
 
 MARGIN = 0.1  # The reference lies this share of an objective's range beyond its worst value, so that extremes count.
@@ -31,10 +33,8 @@ class Box:
 
     def hypervolume(self, front: Sequence[Point]) -> float:
         """The share of the box that the front dominates. It does not depend on any objective's unit."""
-        import moocore  # It brings NumPy, which a report of other campaigns does without.
-
         inside = [list(map(_share, point, self.reference, self.ideal)) for point in front if self.holds(point)]
-        return float(moocore.hypervolume(inside, ref=0, maximise=True)) if inside else 0.0
+        return float(import_moocore().hypervolume(inside, ref=0, maximise=True)) if inside else 0.0
 
 
 def _share(value: float, low: float, high: float) -> float:

@@ -1,6 +1,6 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const COLOURS = { done: "#0072b2", aborted: "#d55e00", pruned: "#56b4e9", failed: "#7b8794", infeasible: "#cc79a7", confirming: "#e69f00", front: "#009e73", champion: "#009e73" };
+const COLOURS = { done: "#0072b2", aborted: "#d55e00", pruned: "#56b4e9", failed: "#7b8794", infeasible: "#cc79a7", confirming: "#e69f00", front: "#332288", champion: "#009e73" };
 const SYMBOLS = { done: "circle", aborted: "x", pruned: "circle-open", failed: "x", infeasible: "square-open", confirming: "cross", front: "diamond", champion: "star" };
 const MAX_CURVES = 8;
 // Plotly reads some tags in its labels.

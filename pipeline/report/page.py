@@ -157,7 +157,7 @@ def _standing(sample: Sample) -> str:
         return f"No run is feasible. {sample.nearest.in_words}" if sample.nearest else "No champion"
     line = f"Champion {champion.id}, score {champions_score(sample.result)}"
     if sample.front:
-        line += f". Of the {len(sample.front)} on the front, it is the best in {next(iter(sample.objectives))} alone"
+        line += f". Of the {len(sample.front)} on the front, it is the best in {next(iter(sample.objectives))}"
     return line
 
 
