@@ -7,15 +7,18 @@ import numpy as np
 
 from pipeline.planners.gaussian_process import Array, Mask
 from pipeline.study.model import CampaignSpec
+from pipeline.study.region import region_of, values_at
 
 ONE_HOT_VALUE = 0.5  # A choice's feature when it is taken. It sets how far apart a model sees two choices.
 REDRAW_CHOICE_PROBABILITY = 0.15  # That a position near a centre has a choice drawn afresh.
+LANDING_PLACES = 500  # A position that is not allowed moves to the nearest of so many that are...
+HALVINGS = 8  # ...and from there back towards the edge, in so many ever smaller steps.
 
 
 class Space:
     def __init__(self, spec: CampaignSpec) -> None:
         self._free = free = spec.free
-        self._spec, self._constraints = spec, spec.parameter_constraints
+        self.region = region_of(spec) if spec.parameter_constraints else None
         self.axes = len(free)
         self.categorical = np.array([bool(parameter.choices) for parameter in free.values()])
 
@@ -28,32 +31,40 @@ class Space:
 
     def allowed(self, positions: Array) -> Mask:
         """Which positions keep the constraints on parameters."""
-        if not self._constraints:
-            return np.ones(len(positions), dtype=bool)
-        points = (self._spec.completed(self.params(position)) for position in positions)
-        return np.array([all(each.holds(point) for each in self._constraints) for point in points], dtype=bool)
+        return self.region.allowed(positions) if self.region else np.ones(len(positions), dtype=bool)
 
     def uniform(self, count: int, rng: np.random.Generator) -> Array:
-        """Up to `count` allowed positions from all over the space."""
-        drawn = rng.random((count, self.axes))
-        return drawn[self.allowed(drawn)]
+        """`count` allowed positions from all over the space, however little of it is allowed."""
+        return self.region.uniform(count, rng) if self.region else rng.random((count, self.axes))
+
+    def moved_inside(self, positions: Array, rng: np.random.Generator) -> Array:
+        """For each position, an allowed one near it."""
+        places = self.uniform(LANDING_PLACES, rng)
+        features = self.features(places)
+        nearness = 2 * self.features(positions) @ features.T - np.sum(features**2, axis=1)
+        inside = places[np.argmax(nearness, axis=1)]
+        outside = np.where(self.categorical, inside, positions)
+        for _ in range(HALVINGS):
+            halfway = (inside + outside) / 2
+            is_allowed = self.allowed(halfway)[:, None]
+            inside, outside = np.where(is_allowed, halfway, inside), np.where(is_allowed, outside, halfway)
+        return inside
 
     def key(self, params: Mapping[str, Any]) -> str:
         return repr([params[name] for name in self._free])
 
     def features(self, positions: Array) -> Array:
-        """Whole numbers are rounded, and each choice gets an axis of its own, so that choices have no order."""
+        """Whole numbers and steps are rounded, and each choice gets an axis of its own, as choices have no order."""
         columns = []
         for parameter, column in zip(self._free.values(), positions.T, strict=True):
             if parameter.choices:
                 count = len(parameter.choices)
                 chosen = np.minimum(column * count, count - 1).astype(int)
                 columns += [np.where(chosen == choice, ONE_HOT_VALUE, 0.0) for choice in range(count)]
-            elif parameter.integer:
+            elif parameter.integer or parameter.step:
                 first, last = parameter.ends
-                scaled = first + column * (last - first)
-                whole = np.clip(np.round(np.exp(scaled) if parameter.log else scaled), parameter.low, parameter.high)
-                columns.append(((np.log(whole) if parameter.log else whole) - first) / (last - first))
+                values = values_at(parameter, column)
+                columns.append(((np.log(values) if parameter.log else values) - first) / (last - first))
             else:
                 columns.append(column)
         return np.column_stack(columns)

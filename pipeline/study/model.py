@@ -6,11 +6,12 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from pipeline.errors import InputError
 from pipeline.study.abort import Abort
 from pipeline.study.base import Count, Finite, Model, NotNegative, Positive, Value, Whole, shown, unknown
+from pipeline.study.constraint_checks import problems_with
 from pipeline.study.constraints import Constraint
 from pipeline.study.llm import Llm
 from pipeline.study.parameters import OTHER_SETTING_DISTANCE, Parameter
@@ -27,6 +28,10 @@ NEVER_REPEAT = ("bayes", "llm")
 _constraint = functools.cache(Constraint)
 
 
+def _readable(text: str) -> str:
+    return _constraint(text).text
+
+
 class Search(Model):
     """The `[campaign]` table: how candidates are chosen, and when to stop."""
 
@@ -40,14 +45,14 @@ class Search(Model):
     confirm: Whole | None = None
     overlap: bool = False
     run_seed: Annotated[Whole, Field(le=MAX_RUN_SEED)] | None = None
-    constraints: list[str] = []
+    constraints: list[Annotated[str, AfterValidator(_readable)]] = []
     start: list[dict[str, Value]] = []
     prior: list[Annotated[str, Field(min_length=1)]] = []
 
-    @field_validator("prior", mode="before")
+    @field_validator("prior", "constraints", mode="before")
     @classmethod
-    def _one_path_is_a_list(cls, paths: Any) -> Any:
-        return [paths] if isinstance(paths, str) else paths
+    def _one_text_is_a_list(cls, texts: Any) -> Any:
+        return [texts] if isinstance(texts, str) else texts
 
     @field_validator("planner")
     @classmethod
@@ -149,6 +154,31 @@ class CampaignSpec(Model):
         return self
 
     @model_validator(mode="after")
+    def _constraints_fit(self) -> Self:
+        for index, text in enumerate(self.campaign.constraints):
+            for problem in problems_with(_constraint(text), self.parameters, self.experiment):
+                raise ValueError(f"campaign.constraints.{index} = {shown(text)}: {problem}")
+        return self
+
+    @model_validator(mode="after")
+    def _one_score_is_enough(self) -> Self:
+        """These settings go by the best score, and a front has more than one."""
+        search = self.campaign
+        given = {
+            "abort.prune": self.abort.prune,
+            "campaign.target": search.target,
+            "campaign.tolerance": search.tolerance,
+        }
+        for key, value in given.items():
+            if value is not None and self.experiment.has_front:
+                raise ValueError(
+                    f"{key} = {shown(value)} goes by one score, but experiment.goal has several objectives, and a run "
+                    "that is poor in one may be the best in another. Take it out, or keep one objective and put "
+                    "limits on the others in campaign.constraints"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _starts_lie_in_the_space(self) -> Self:
         for index, start in enumerate(self.campaign.start):
             if problem := self.problem_with(start):
@@ -184,6 +214,22 @@ class CampaignSpec(Model):
 
     def problem_with(self, params: Mapping[str, Any]) -> str | None:
         """What is wrong with proposed parameters, if anything."""
+        if problem := self.problem_with_ranges(params):
+            return problem
+        if broken := self.broken_by(params):
+            point = self.completed(params)
+            values = ", ".join(f"{name} = {shown(point[name])}" for name in sorted(broken.names))
+            return f"{values}; expected values that keep the constraint {shown(broken.text)}"
+        return None
+
+    def broken_by(self, params: Mapping[str, Any]) -> Constraint | None:
+        """The first constraint on parameters that these break, which must be within their ranges."""
+        constraints = self.parameter_constraints
+        point = self.completed(params) if constraints else {}
+        return next((each for each in constraints if not each.holds(point)), None)
+
+    def problem_with_ranges(self, params: Mapping[str, Any]) -> str | None:
+        """The same as `problem_with`, but without regard to the constraints."""
         for name in [*params, *self.free]:
             if name not in self.parameters:
                 return f"an {unknown('parameter', name, self.parameters)}"
@@ -196,11 +242,11 @@ class CampaignSpec(Model):
         return {name: parameter.canonical(params.get(name)) for name, parameter in self.parameters.items()}
 
     def nearest(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """The valid parameters that are most like those of an earlier result, or of a run before an amendment."""
+        """Within the ranges, the parameters most like those of an earlier result or a run before an amendment."""
         return {name: parameter.stand_in(params.get(name)) for name, parameter in self.parameters.items()}
 
     def distance(self, params: Mapping[str, Any]) -> float:
-        """How far `params` lie from `nearest`, in widths of a range. It is 0 if there is no problem with them."""
+        """How far `params` lie from `nearest`, in widths of a range. It is 0 if they are within the ranges."""
         distances = [
             parameter.distance(params.get(name))
             for name, parameter in self.parameters.items()
@@ -213,10 +259,20 @@ class CampaignSpec(Model):
     @property
     def starts(self) -> list[dict[str, Any]]:
         """The points to run first: `campaign.start`, or for `bayes` the one made of the parameters' own `start`."""
-        free = self.free
-        if self.campaign.start or self.campaign.planner != "bayes" or all(p.start is None for p in free.values()):
+        if not self.own_starts:
             return self.campaign.start
-        return [{name: p.from_unit(0.5) if p.start is None else p.start for name, p in free.items()}]
+        return [{name: p.from_unit(0.5) for name, p in self.free.items()} | self.own_starts]
+
+    @property
+    def own_starts(self) -> dict[str, Any]:
+        """The parameters' own `start` values, if they make the first point."""
+        if self.campaign.start or self.campaign.planner != "bayes":
+            return {}
+        return {name: free.canonical(free.start) for name, free in self.free.items() if free.start is not None}
+
+    def with_fixed(self, values: Mapping[str, Any]) -> Self:
+        fixed = {name: Parameter(value=value) for name, value in values.items()}
+        return self.model_copy(update={"parameters": self.parameters | fixed})
 
     @property
     def user_code(self) -> dict[str, tuple[str, str]]:
