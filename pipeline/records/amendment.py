@@ -17,8 +17,8 @@ class Bar(StrEnum):
     SOLVER = "solver"  # An earlier solver gave its score.
     RULE = "rule"  # The amended rules would have stopped it.
     TIMEOUT = "timeout"  # It took longer than the amended study allows.
-    UNCHECKED = "unchecked"  # Its trace cannot show whether the amended rules would have stopped it.
-    ARRAYS = "arrays"  # It would be champion, but its arrays were freed when another run beat it.
+    UNCHECKED = "unchecked"  # Its records cannot show whether it passes the amended rules or constraints.
+    ARRAYS = "arrays"  # It would be champion or on the front, but its arrays were freed when another run beat it.
 
     @property
     def is_final(self) -> bool:
@@ -46,12 +46,13 @@ class Amendment(Change):
 
     former_study: CampaignSpec
     former_champion: str | None = None
+    former_front: list[str] = []
     changes_solver: bool
     changes_rules: bool
     round_size: int
     first_index: int
     barred: dict[str, Bar] = {}  # By id, the bars that do not follow from a run's line in the journal.
-    starts: list[Candidate] = []  # New starting points, whose usual places are in the closed rounds.
+    starts: list[Candidate] = []  # New starting points, whose usual places are closed, and the repeats for a front.
     repeats: list[Repeat] = []  # The best first.
 
     @property

@@ -314,7 +314,8 @@ class Campaign:
         champion, repeats = history.champion, history.confirmations.ended
         kept = {run.id for run in [champion, *history.front] if run}
         # A later amendment may undo the one that took the lead from a champion.
-        kept.update(amendment.former_champion or "" for amendment in self.frozen.amendments)
+        for amendment in self.frozen.amendments:
+            kept.update([amendment.former_champion or "", *amendment.former_front])
         if over and champion:
             self.outputs.stand_in(champion, [run for run in repeats if run.original == champion.id])
         self.outputs.link_champion(champion)

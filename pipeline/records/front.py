@@ -1,5 +1,6 @@
 """Which runs are feasible, and which of those no other run beats."""
 
+import math
 from collections.abc import Iterable
 
 from pipeline.memory import import_moocore
@@ -14,6 +15,22 @@ def is_feasible(run: Experiment, spec: CampaignSpec) -> bool:
     if spec.experiment.has_front and not spec.experiment.objectives.keys() <= run.values.keys():
         return False
     return all(constraint.holds(run.values | run.params) for constraint in spec.output_constraints)
+
+
+def may_be_feasible(run: Experiment, spec: CampaignSpec) -> bool:
+    """Whether it keeps those constraints on outputs for which it has the values, as an earlier result may not."""
+    values = run.values | spec.nearest(run.params)
+    return all(each.holds(values) for each in spec.output_constraints if each.names <= values.keys())
+
+
+def rescored(run: Experiment, former: CampaignSpec, spec: CampaignSpec) -> Experiment | None:
+    """A run of the `former` study, with this one's first objective as its score. None if it has no such value."""
+    old, new = (next(iter(each.experiment.objectives)) for each in (former, spec))
+    if old == new or run.score is None:
+        return run
+    outputs = run.outputs | {old: run.score}
+    score = (run.metrics | outputs).get(new, math.nan)
+    return run.model_copy(update={"score": score, "outputs": outputs}) if math.isfinite(score) else None
 
 
 def merits(run: Experiment, spec: CampaignSpec) -> tuple[float, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pipeline.records.amendment import Amendment, Bar, bar_on, could_propose
 from pipeline.records.confirmations import Confirmations
 from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
-from pipeline.records.front import front_of, is_feasible
+from pipeline.records.front import front_of, is_feasible, rescored
 from pipeline.records.journal import Entry
 from pipeline.study.model import CampaignSpec
 
@@ -69,12 +69,17 @@ class Standing:
         if candidates := entry.planned or entry.retried:
             self.plan(candidates)
         if entry.ended:
-            self.add(entry.ended, entry.version)
+            self.add(self.as_scored_now(entry.ended, entry.version), entry.version)
         if entry.control:
             self._pay_for(entry.control)
         for candidate in entry.retried or ():
             if candidate.id in self._failed:
                 self._retry(candidate)
+
+    def as_scored_now(self, run: Experiment, version: int | None) -> Experiment:
+        """An amendment may have put another objective first since the run's line was written."""
+        later = () if version is None else self.amendments[version:]
+        return (rescored(run, later[0].former_study, self.spec) or run) if later else run
 
     def _learn_round_size(self, entry: Entry) -> None:
         if entry.round_size:

@@ -202,6 +202,15 @@ class CampaignSpec(Model):
         return [each for each in map(_constraint, self.campaign.constraints) if each.names - self.parameters.keys()]
 
     @property
+    def constrained_outputs(self) -> set[str]:
+        return {name for each in self.output_constraints for name in each.names} - self.parameters.keys()
+
+    @property
+    def needed_outputs(self) -> set[str]:
+        """The names of the objectives, and of the outputs that constraints have."""
+        return self.constrained_outputs | self.experiment.objectives.keys()
+
+    @property
     def uses_llm(self) -> bool:
         return self.campaign.planner == "llm" or self.llm.judge != "off"
 

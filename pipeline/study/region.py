@@ -93,6 +93,13 @@ class Region:
     def is_empty(self) -> bool:
         return len(self._crowd) == 0
 
+    @functools.cached_property
+    def least_size(self) -> float:
+        """There are at least so many allowed points."""
+        if self._size == math.inf:
+            return math.inf
+        return len(self.listed) if self._size <= MAX_LISTED else len(set(self._keys(self._crowd)))
+
     def points(self) -> Iterator[dict[str, Any]]:
         """The free parameters of each allowed point of a finite space, some twice. The first ones come cheaply."""
         yield from map(self._params, self._crowd)
