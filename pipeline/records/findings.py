@@ -4,12 +4,13 @@ A *fault* makes the results unfit to use, and stops the campaign. A *doubt* is t
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from pipeline.memory import import_scipy
 from pipeline.records.experiment import Experiment, Idle, Status, StopCause
 from pipeline.study.abort import Rule
+from pipeline.study.base import unknown
 from pipeline.study.model import CampaignSpec
 from pipeline.study.solver import Solver
 
@@ -61,6 +62,21 @@ def findings(spec: CampaignSpec, runs: Sequence[Experiment], idle: dict[str, Idl
             yield from _direction(name, rule, runs, spec.experiment.sign)
         if rule.action is None and rule.below is not None:
             yield from _thrown_away(name, rule, runs, spec.experiment.sign)
+
+
+def misnamed(spec: CampaignSpec, given: Set[str]) -> Iterator[Finding]:
+    """`given` has the names of the values of the runs that have reached their end, and is empty if none has."""
+    if not given:
+        return
+    for name in sorted(spec.needed_outputs - given - {"score"}):
+        is_objective = name in spec.experiment.objectives
+        setting, others = ("experiment.goal", []) if is_objective else ("campaign.constraints", list(spec.parameters))
+        text = f"{setting} needs {name}, which no run gave: {unknown('name', name, [*others, *sorted(given)])}"
+        yield Finding(text, is_fault=True)
+    for constraint in (*spec.parameter_constraints, *spec.output_constraints):
+        for name in sorted(constraint.names & spec.parameters.keys() & given):
+            text = f"{name} is both a parameter and an output, and {constraint.text!r} takes the parameter"
+            yield Finding(f"{text}. If the output is meant, rename one of them", is_fault=False)
 
 
 def how_to_score(solver: Solver) -> str:

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from pipeline.records.amendment import Amendment, Bar
 from pipeline.records.experiment import Candidate, Experiment, Idle, Status
-from pipeline.records.findings import Finding, findings
+from pipeline.records.findings import Finding, findings, misnamed
 from pipeline.records.journal import Entry, Reader
 from pipeline.records.race import Race
 from pipeline.records.standing import Standing, beats
@@ -37,6 +37,7 @@ class History(Standing):
         self.damage: list[str] = []  # What is wrong with the journal that it was read from.
         self.steps: float = 0
         self.reported: set[str] = set()
+        self._output_names: set[str] = set()  # Of the runs under the study as it is now.
         self.restarted: set[str] = set()  # The runs that were interrupted, or retried after a failure.
         self._idle: dict[str, Idle] | None = None
         self._finished: dict[str, Experiment] = {}
@@ -138,6 +139,8 @@ class History(Standing):
         self._finished[run.id] = run
         if version is not None and version < len(self.amendments):
             self._versions[run.id] = version
+        elif run.status is Status.DONE or run.outputs:
+            self._output_names.update(run.values)
         self.steps += run.steps
         self.reported.update(run.metrics)
         if (run.reports or run.status is Status.DONE) and run.order >= self._examined_from:
@@ -247,12 +250,13 @@ class History(Standing):
         return range(first, first + RUNS_EXAMINED)
 
     def findings(self) -> list[Finding]:
-        """What the runs show to be wrong with the rules."""
+        """What the runs show to be wrong with the rules, or with the names of outputs."""
+        of_names = list(misnamed(self.spec, self._output_names))
         if not self.spec.abort.all_rules:
-            return []
+            return of_names
         examined = self._examined()
         runs = self.finished(self.candidates[examined.start : examined.stop])
-        return list(findings(self.spec, runs, self._idle or {}))
+        return [*of_names, *findings(self.spec, runs, self._idle or {})]
 
     def _fault(self) -> str | None:
         number = self.first_open_round
@@ -276,7 +280,7 @@ class History(Standing):
         if self.has_spent_its_hours:
             return f"spent its budget of {search.core_hours:g} core-hours"
         if self._exhausted():
-            return "tried every combination of the parameters"
+            return f"tried every {'allowed ' * bool(self.spec.parameter_constraints)}combination of the parameters"
         if search.tolerance is not None:
             ended = next((number for number in reversed(range(len(self.rounds))) if self.round_ended(number)), 0)
             *earlier, last = self.round_bests[: ended + 1]
@@ -290,9 +294,19 @@ class History(Standing):
         """Whether a planner that never repeats itself has nothing left to propose."""
         free = self.spec.free
         size = math.prod(parameter.size for parameter in free.values())
-        if not free or len(self.candidates) + len(self.prior) < size or self.spec.campaign.planner not in NEVER_REPEAT:
+        if not free or size == math.inf or self.spec.campaign.planner not in NEVER_REPEAT:
             return False
-        return len({repr(self.spec.completed(params)) for params in self._tried()}) >= size
+        region = None
+        if self.spec.parameter_constraints:
+            from pipeline.study.region import region_of  # It brings NumPy, which other campaigns' readers do without.
+
+            region = region_of(self.spec)
+        if len(self.candidates) + len(self.prior) < (region.least_size if region else size):
+            return False
+        tried = {repr(self.spec.completed(params)) for params in self._tried()}
+        if region:
+            return all(repr(self.spec.completed(point)) in tried for point in region.points())
+        return len(tried) >= size
 
     def _tried(self) -> Iterator[dict[str, Value]]:
         yield from (run.params for run in self.prior if not self.spec.distance(run.params))
