@@ -6,7 +6,7 @@ from pipeline.records.campaign import Campaign, Result
 from pipeline.records.experiment import Experiment, StopCause
 from pipeline.records.history import History
 from pipeline.rules import Lessons
-from pipeline.rules.learner import Learner, examples
+from pipeline.rules.learner import Learner, examples, rivals
 from pipeline.rules.threshold import learn_threshold
 from pipeline.study.abort import PRUNE
 from pipeline.study.model import CampaignSpec
@@ -39,7 +39,7 @@ def _threshold(spec: CampaignSpec, metric: str, runs: list[Experiment], history:
 def _pruning(spec: CampaignSpec, metric: str, runs: list[Experiment], history: History) -> dict[str, Any]:
     from pipeline.rules.forecast import Forecast  # It brings NumPy, which a report under a memory limit loads last.
 
-    first_sign = Forecast(metric, runs, spec.experiment.sign).first_sign()
+    first_sign = Forecast(metric, rivals(runs, spec), spec.experiment.sign).first_sign()
     pruned = sum(
         bool(run.verdict and run.verdict.rule == PRUNE and run.cause is StopCause.PRUNED) for run in history.experiments
     )
@@ -54,8 +54,9 @@ def _pruning(spec: CampaignSpec, metric: str, runs: list[Experiment], history: H
 
 def _examples(campaign: Campaign, history: History, number: int) -> list[Experiment]:
     """A lean history has no curves, so the journal is read again for the few runs that are learnt from."""
-    earlier = [run for run in history.unbarred if run.round < number]
-    wanted = {run.id: run.status for run in examples(earlier, campaign.spec.experiment.sign)}
-    ended = (entry.ended for entry in campaign.journal() if entry.ended)
+    spec, earlier = campaign.spec, [run for run in history.unbarred if run.round < number]
+    needs_outputs = spec.experiment.has_front or spec.output_constraints  # To tell which runs those are.
+    wanted = {run.id: run.status for run in (earlier if needs_outputs else examples(earlier, spec))}
+    ended = (history.as_scored_now(entry.ended, entry.version) for entry in campaign.journal() if entry.ended)
     whole = {run.id: run for run in ended if wanted.get(run.id) is run.status}
-    return [whole[name] for name in wanted if name in whole]
+    return examples([whole[name] for name in wanted if name in whole], spec)

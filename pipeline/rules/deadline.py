@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.records.experiment import Experiment
+from pipeline.records.front import is_feasible
 from pipeline.records.standing import best_first
 from pipeline.study.model import CampaignSpec
 
@@ -36,8 +37,10 @@ class Deadline:
 
 def learn_deadline(spec: CampaignSpec, runs: Sequence[Experiment]) -> Deadline | None:
     """A score that is maximised may be the negative of either. A run may score worse than it took, as a penalty."""
+    if spec.experiment.has_front:
+        return None  # A slower run may be better in another objective.
     sign = spec.experiment.sign
-    finished = [(-sign * (run.score or 0), run) for run in best_first(runs, sign)]
+    finished = [(-sign * (run.score or 0), run) for run in best_first(runs, sign) if is_feasible(run, spec)]
     if not (spec.abort.prunes and finished and finished[0][0] > 0):
         return None
     champion, step, seconds = finished[0][1], _last_step(finished), _most_seconds(finished)

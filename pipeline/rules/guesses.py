@@ -15,7 +15,7 @@ from pipeline.study.model import CampaignSpec
 def guesses(spec: CampaignSpec, runs: Sequence[Experiment], wanted: Sequence[Experiment]) -> dict[str, Guess]:
     """By id, a guess for each pruned run of `wanted`, from `runs`. There are none until one of those has finished."""
     sign, pruned = spec.experiment.sign, [run for run in wanted if run.cause is StopCause.PRUNED]
-    runs = examples(runs, sign) if pruned else []
+    runs = examples(runs, spec) if pruned else []
     scores = [run.score for run in runs if run.score is not None]
     if not scores:
         return {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from pipeline.records.experiment import Experiment
+from pipeline.records.front import front_of, is_feasible
 from pipeline.records.standing import best_first
 from pipeline.rules.deadline import learn_deadline
 from pipeline.rules.lessons import Lessons
@@ -45,22 +46,29 @@ class Learner:
     def _examples(self, number: int) -> list[Experiment]:
         """The runs to learn from, in order of id. The other runs of earlier rounds are forgotten."""
         earlier = sorted((run for run in self._runs.values() if run.round < number), key=lambda run: run.order)
-        kept = examples(earlier, self._spec.experiment.sign)
+        kept = examples(earlier, self._spec)
         for name in {run.id for run in earlier} - {run.id for run in kept}:
             del self._runs[name]
         return kept
 
 
-def examples(runs: Sequence[Experiment], sign: int) -> list[Experiment]:
+def examples(runs: Sequence[Experiment], spec: CampaignSpec) -> list[Experiment]:
     """Of runs in order of id, those that are learnt from, in the same order."""
     older, latest = runs[:-LATEST_RUNS], runs[-LATEST_RUNS:]
-    best = best_first(older, sign)[:BEST_RUNS]
-    return [*sorted(best, key=lambda run: run.order), *latest]
+    feasible = [run for run in older if is_feasible(run, spec)]
+    front = front_of(feasible, spec) if spec.experiment.has_front else []
+    best = {run.id for run in (*best_first(feasible, spec.experiment.sign)[:BEST_RUNS], *front)}
+    return [*(run for run in older if run.id in best), *latest]
+
+
+def rivals(runs: Sequence[Experiment], spec: CampaignSpec) -> list[Experiment]:
+    """All but the finished runs that are not feasible. No run has to beat those, however well they scored."""
+    return [run for run in runs if run.score is None or is_feasible(run, spec)]
 
 
 def _cutoffs(spec: CampaignSpec, runs: Sequence[Experiment]) -> Cutoffs | None:
-    if not spec.abort.prune:
+    if not spec.abort.prune or spec.experiment.has_front:
         return None
     from pipeline.rules.forecast import Forecast  # It brings NumPy, which other campaigns' supervisors do without.
 
-    return Forecast(spec.abort.prune, runs, spec.experiment.sign).cutoffs()
+    return Forecast(spec.abort.prune, rivals(runs, spec), spec.experiment.sign).cutoffs()

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from pipeline.records.curve import Curve, Extent
 from pipeline.records.experiment import Experiment, StopCause
+from pipeline.records.front import front_of, is_feasible
 from pipeline.records.steps import Place
 from pipeline.rules.checks import Check, Growth
 from pipeline.study.abort import Rule
@@ -75,13 +76,13 @@ def learn_threshold(spec: CampaignSpec, runs: Sequence[Experiment]) -> AutoThres
         return AutoThreshold()
     grace = GRACE_BUDGET * sum(each.curve.length for each in examples) / max(lost, 1)
     if not all(each.curve.is_exploding for each in finished):
-        return AutoThreshold(_from_good_runs(finished, grace))
+        return AutoThreshold(_from_good_runs(_good(finished, spec), grace))
     # All runs diverge, or else sound ones grow that much, as from a state of rest. So rounds 2, 6, 14... are lenient.
     number = runs[-1].round + 1
     if (number + 2).bit_count() > 1:
         return AutoThreshold(_from_starts(examples))
     blow_up = BLOW_UP ** min(number // 2 + 1, MAX_BLOW_UP_POWER)
-    return AutoThreshold(_from_good_runs(finished, grace) if finished else None, blow_up)
+    return AutoThreshold(_from_good_runs(_good(finished, spec), grace) if finished else None, blow_up)
 
 
 def steps_to_loss(spec: CampaignSpec, run: Experiment) -> float | None:
@@ -98,12 +99,20 @@ def steps_to_loss(spec: CampaignSpec, run: Experiment) -> float | None:
     return run.steps / math.log(min(max(factor, MARGIN), BLOW_UP), BLOW_UP) if is_lost else None
 
 
-def _from_good_runs(finished: list[_Example], grace: float) -> Limit | None:
-    """`finished` has the best first."""
-    count = min(max(round(GOOD_SHARE * len(finished)), MIN_GOOD), MAX_GOOD)
+def _good(finished: list[_Example], spec: CampaignSpec) -> list[_Example]:
+    """`finished` has the best first. While none is feasible, any sound one may be like the first that will be."""
+    feasible = [each for each in finished if is_feasible(each.run, spec)]
+    if not feasible:
+        return [each for each in finished if not each.curve.is_exploding] or finished
+    count = min(max(round(GOOD_SHARE * len(feasible)), MIN_GOOD), MAX_GOOD)
     # A run that ends far above all that the champion reached did not overshoot: it never came back.
-    _, far_above = _bounds(finished[0].extent.lowest, finished[0].extent.highest)
-    good = [each for each in finished[:count] if each.extent.last <= far_above]
+    _, far_above = _bounds(feasible[0].extent.lowest, feasible[0].extent.highest)
+    front = {run.id for run in front_of((each.run for each in feasible), spec)}
+    best = {each.run.id for each in feasible[:count] if each.extent.last <= far_above}
+    return [each for each in feasible if each.run.id in best | front]
+
+
+def _from_good_runs(good: list[_Example], grace: float) -> Limit | None:
     top = max(good, key=lambda each: each.extent.highest)
     origin, threshold = _bounds(min(each.extent.lowest for each in good), top.extent.highest)
     length = max(each.curve.length for each in good)
