@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pipeline.driver.constraints import doubtful_names, require_room
 from pipeline.driver.prior import EarlierResults, require_other_folder
 from pipeline.driver.templates import SCRIPTS, Templates
 from pipeline.errors import InputError
@@ -51,6 +52,7 @@ def inspect(study: Study) -> list[Sources]:
     for point in study.points:
         spec = point.spec
         solver = spec.experiment
+        require_room(spec)
         paths = _command_paths(spec)
         key = repr((solver, paths, spec.user_code))
         if key not in inspected:
@@ -66,6 +68,7 @@ def inspect(study: Study) -> list[Sources]:
             name, content = earlier.frozen(spec)
             sources = sources.model_copy(update={"prior": name, "made": {name: content}})
         all_sources.append(sources)
+        warnings += doubtful_names(spec, (study.base / name for name in sources.checked))
         warnings += templates.check(spec.parameters)
     for warning in dict.fromkeys([*warnings, *earlier.warnings]):
         logger.warning("%s", warning)

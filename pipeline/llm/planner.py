@@ -12,6 +12,7 @@ from pipeline.llm.questions import Question, RecordedClient
 from pipeline.llm.tokens import tokens_in, tokens_in_prompt
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment, StopCause
+from pipeline.records.front import is_feasible
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR_ROUND
 from pipeline.records.standing import best_first
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 MAX_ASKED = 12
 MAX_RATIONALE = 300
 SHOWN_RUNS = 15  # Of the best, and as many of the latest.
+MAX_STEPS_LISTED = 50  # The schema lists the values of a range with a step, if it has no more.
 
 ANSWER_SHARE = 0.5  # The most of the model's context that is kept for its answer, unless the study sets max_tokens.
 RATIONALE_TOKENS = 30
@@ -32,11 +34,16 @@ WIDEST_NUMBER = -1.23456e-05  # Models write as many digits as their prompt has.
 
 _TASK = (
     "You tune a numerical solver that diverges for some parameters. The best settings often lie close to those that "
-    "diverge. Propose new parameters to {goal} the score. Repeat nothing that was tried. Answer with one JSON object "
+    "diverge. Propose new parameters to {goal}. Repeat nothing that was tried. Answer with one JSON object "
     'and nothing else. Its "candidates" is a list; each item has "params", with a value for every parameter, and a '
     '"rationale" of a few words.'
 )
 _PRUNED = " A pruned run had not diverged: it was stopped because it was not going to beat the best."
+_FRONT = " These objectives conflict, so look for runs that no other beats in all of them, and spread them out."
+_CONSTRAINED = (
+    ' Every one of the "constraints" must hold. Parameters that break one are not run, and a run whose outputs break '
+    "one is not feasible and cannot win."
+)
 _EXAMPLE = (
     {"parameters": {"gain": "a number from 0 to 8"}, "runs": [{"params": {"gain": 2}, "score": 1.5}], "wanted": 1},
     {"candidates": [{"params": {"gain": 3.1}, "rationale": "bolder than the best"}]},
@@ -121,23 +128,42 @@ def _prompt(history: History, count: int, tokens: int) -> Messages:
     from pipeline.rules.guesses import guesses  # The head imports this module too, and needs no NumPy.
 
     spec, runs = history.spec, [*history.prior, *history.experiments]
-    scored = best_first(runs, spec.experiment.sign)
+    scored = best_first((run for run in runs if is_feasible(run, spec)), spec.experiment.sign)
     guessed = guesses(spec, runs, runs[-SHOWN_RUNS:])
     for of_each in range(SHOWN_RUNS, 0, -1):
-        shown = {run.order: run for run in (*scored[:of_each], *runs[-of_each:])}
+        best = [*_spread(history.front, of_each), *scored] if spec.experiment.has_front else scored
+        shown = {run.order: run for run in (*best[:of_each], *runs[-of_each:])}
         prompt = _messages(spec, [shown[order] for order in sorted(shown)], guessed, count)
         if tokens_in_prompt(prompt) <= tokens:
             break
     return prompt
 
 
+def _spread(front: list[Experiment], count: int) -> list[Experiment]:
+    """At most `count` of its runs, from one end to the other."""
+    if len(front) <= count:
+        return front
+    return [front[round(place * (len(front) - 1) / max(count - 1, 1))] for place in range(count)]
+
+
+def _task(spec: CampaignSpec) -> str:
+    solver = spec.experiment
+    goals = [f"{'maximize' if sign > 0 else 'minimize'} {name}" for name, sign in solver.objectives.items()]
+    goal = " and ".join(goals) if solver.has_front else f"{'maximize' if solver.sign > 0 else 'minimize'} the score"
+    return _TASK.format(goal=goal) + _FRONT * solver.has_front + _CONSTRAINED * bool(spec.campaign.constraints)
+
+
 def _messages(spec: CampaignSpec, runs: list[Experiment], guessed: dict[str, "Guess"], count: int) -> Messages:
-    question = {
+    question: dict[str, Any] = {
         "parameters": {name: _domain(free) for name, free in spec.free.items()},
         "runs": [_described(run, spec, guessed.get(run.id)) for run in runs],
         "wanted": count,
     }
-    task = _TASK.format(goal=spec.experiment.goal) + _PRUNED * any(run.cause is StopCause.PRUNED for run in runs)
+    if spec.campaign.constraints:
+        named = {name for each in (*spec.parameter_constraints, *spec.output_constraints) for name in each.names}
+        fixed = {name: each.value for name, each in spec.parameters.items() if each.fixed and name in named}
+        question = {"constraints": spec.campaign.constraints, **({"fixed": fixed} if fixed else {}), **question}
+    task = _task(spec) + _PRUNED * any(run.cause is StopCause.PRUNED for run in runs)
     return [
         {"role": "system", "content": f"{task}\n{spec.llm.description}"},
         {"role": "user", "content": json.dumps(_EXAMPLE[0])},
@@ -154,10 +180,10 @@ def _described(run: Experiment, spec: CampaignSpec, guess: "Guess | None") -> di
     """Numbers, and names from the study. A solver's own words could steer other runs, so they stay out."""
     showable = {name: value for name, value in run.params.items() if _may_be_shown(name, value, spec)}
     described: dict[str, Any] = {"params": _rounded(showable, spec)}
-    if spec.distance(run.params):
+    if spec.distance(run.params) or spec.broken_by(run.params):
         described["note"] = "run with other settings than are allowed now"
     if run.score is not None:
-        return {**described, "score": _short(run.score)}
+        return described | _results(run, spec)
     is_step_known = run.steps or run.round != PRIOR_ROUND
     reason: dict[str, Any] = {"step": run.steps} if is_step_known else {}
     if verdict := run.verdict:
@@ -167,6 +193,17 @@ def _described(run: Experiment, spec: CampaignSpec, guess: "Guess | None") -> di
     if guess:
         reason["likely score between"] = sorted(map(_short, (guess.worse, guess.better)))
     return {**described, "diverged" if run.cause is StopCause.DIVERGED else run.fate: reason}
+
+
+def _results(run: Experiment, spec: CampaignSpec) -> dict[str, Any]:
+    values, has_front = run.values, spec.experiment.has_front
+    names = sorted((spec.needed_outputs if has_front else spec.constrained_outputs) & values.keys())
+    results: dict[str, Any] = {} if has_front else {"score": _short(run.score)}
+    if names:
+        results["outputs"] = {name: _short(values[name]) for name in names}
+    if spec.output_constraints and spec.constrained_outputs <= values.keys():
+        results["feasible"] = is_feasible(run, spec)
+    return results
 
 
 def _may_be_shown(name: str, value: Any, spec: CampaignSpec) -> bool:
@@ -187,7 +224,9 @@ def _schema(spec: CampaignSpec, count: int) -> dict[str, Any]:
         return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
     def of(free: Parameter) -> dict[str, Any]:
-        return {"enum": free.choices} if free.choices else {"type": "integer" if free.integer else "number"}
+        if free.choices or (free.step and free.size <= MAX_STEPS_LISTED):
+            return {"enum": free.all_values}
+        return {"type": "integer" if free.integer else "number"}
 
     params = {
         "type": "object",

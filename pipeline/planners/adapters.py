@@ -1,16 +1,22 @@
 """Planners made of other libraries' optimisers. Subclass one, and name the subclass as the study's planner."""
 
 import itertools
+import math
+import sys
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from pipeline.errors import InputError
+from pipeline.planners.space import MOVED
 from pipeline.records.amendment import REPEAT
 from pipeline.records.experiment import Candidate, Experiment
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR
 from pipeline.rules.guesses import guesses
+from pipeline.study.constraints import YES_OR_NO_MARGIN, Constraint
 from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import OTHER_SETTING_DISTANCE
 
@@ -28,7 +34,8 @@ class _AskTell(ABC):
         self._open: list[tuple[Candidate, Any]] = []
         self._seen = 0
         self._told: list[Experiment] = []
-        self._worst: float | None = None
+        self._worst: dict[str, float] = {}  # By objective.
+        self._worst_excess: dict[str, float] = {}  # By constraint.
         self._has_told_prior = False
 
     @abstractmethod
@@ -36,8 +43,21 @@ class _AskTell(ABC):
         """Parameters, each with whatever the optimiser wants back with its result."""
 
     @abstractmethod
-    def _tell(self, run: Experiment, handle: Any, score: float) -> None:
-        """`handle` is None for a run that the optimiser did not propose."""
+    def _tell(self, run: Experiment, handle: Any, scores: dict[str, float]) -> None:
+        """`handle` is None for a run that the optimiser did not propose. `scores` are by objective.
+
+        A proposal that was moved to keep the constraints gets the run's result, and so does the point that was run.
+        """
+
+    def _excess(self, constraint: Constraint, values: Mapping[str, Any]) -> float:
+        """By how much it is broken, which is at most 0 if it holds. Without a value, it is the most so far."""
+        excess, worst = -constraint.margin(values), self._worst_excess.get(constraint.text, 0.0)
+        if constraint.holds(values):
+            return excess if math.isfinite(excess) else 0.0
+        if math.isnan(excess):
+            return worst or YES_OR_NO_MARGIN
+        self._worst_excess[constraint.text] = max(worst, excess)
+        return max(excess, sys.float_info.min)
 
     def _withdraw(self, handle: Any) -> None:  # noqa: B027
         """Say that a proposal will get no result, if the optimiser needs to know."""
@@ -64,28 +84,38 @@ class _AskTell(ABC):
         ended = history.finished(candidate for candidate, _ in self._open)
         if not self._has_told_prior:
             ended = [*history.prior, *ended]
-        scores = [score for score in (self._worst, *(run.score for run in ended)) if score is not None]
-        if scores:
-            self._worst = min(scores) if self.study.experiment.sign > 0 else max(scores)
+        signs = self.study.experiment.objectives
+        for run in ended:
+            for name, score in self._own_scores(run).items():
+                self._worst[name] = signs[name] * min(signs[name] * score, signs[name] * self._worst.get(name, score))
+        if self._worst.keys() == signs.keys():
             self._told += ended
-            for run, score in zip(ended, self._scores(ended, self._worst), strict=True):
+            for run, scores in zip(ended, self._scores(ended), strict=True):
                 if self.study.distance(run.params) > MAX_DISTANCE_TOLD:
                     self._withdraw(handles.get(run.id))
                     continue
                 nearest = run.model_copy(update={"params": self.study.nearest(run.params)})
-                self._tell(nearest, handles.get(run.id), score)
+                self._tell(nearest, handles.get(run.id), scores)
             self._has_told_prior = True
             self._open = [(candidate, handle) for candidate, handle in self._open if candidate.id in history.pending]
 
-    def _scores(self, ended: list[Experiment], worst: float) -> list[float]:
+    def _own_scores(self, run: Experiment) -> dict[str, float]:
+        if run.score is None:
+            return {}
+        first, *others = self.study.experiment.objectives
+        values = run.values
+        return {first: run.score} | {name: values[name] for name in others if math.isfinite(values.get(name, math.nan))}
+
+    def _scores(self, ended: list[Experiment]) -> list[dict[str, float]]:
         """A lost run gets the worst score so far, and a pruned one what its curve suggests.
 
         These optimisers take every score as exact, so that is the poor end of the guess.
         """
-        sign, scores = self.study.experiment.sign, {run.id: run.score for run in ended if run.score is not None}
+        first, sign = next(iter(self.study.experiment.objectives.items()))
+        scores = {run.id: self._worst | self._own_scores(run) for run in ended}
         for name, guess in guesses(self.study, self._told, ended).items():
-            scores[name] = sign * max(sign * guess.worse, sign * worst)
-        return [scores.get(run.id, worst) for run in ended]
+            scores[name][first] = sign * max(sign * guess.worse, sign * self._worst[first])
+        return [scores[run.id] for run in ended]
 
 
 class OptunaPlanner(_AskTell):
@@ -101,32 +131,46 @@ class OptunaPlanner(_AskTell):
 
         super().__init__(study)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._optuna = optuna.create_study(
-            sampler=self.sampler(study.campaign.seed), direction="maximize" if study.experiment.sign > 0 else "minimize"
-        )
+        if study.campaign.constraints and not hasattr(optuna.Trial, "set_constraint"):
+            raise InputError(f"campaign.constraints needs Trial.set_constraint; upgrade Optuna {optuna.__version__}")
+        directions = ["maximize" if sign > 0 else "minimize" for sign in study.experiment.objectives.values()]
+        self._optuna = optuna.create_study(sampler=self.sampler(study.campaign.seed), directions=directions)
         self._space: dict[str, Any] = {}
         for name, free in study.free.items():
-            low, high = free.low or 0, free.high or 0
+            low, high = free.low or 0, free.nearest(free.high or 0)
             if free.choices:
                 self._space[name] = distributions.CategoricalDistribution(free.choices)
             elif free.integer:
-                self._space[name] = distributions.IntDistribution(int(low), int(high), log=free.log)
+                self._space[name] = distributions.IntDistribution(
+                    int(low), int(high), log=free.log, step=int(free.step or 1)
+                )
             else:
-                self._space[name] = distributions.FloatDistribution(low, high, log=free.log)
+                self._space[name] = distributions.FloatDistribution(low, high, log=free.log, step=free.step)
 
     def _ask(self, count: int) -> list[tuple[dict[str, Any], Any]]:
         trials = [self._optuna.ask(self._space) for _ in range(count)]
         return [(trial.params, trial) for trial in trials]
 
-    def _tell(self, run: Experiment, handle: Any, score: float) -> None:
+    def _tell(self, run: Experiment, handle: Any, scores: dict[str, float]) -> None:
         from optuna.trial import create_trial
 
-        params = {name: run.params[name] for name in self._space}
-        if handle and handle.params == params:
-            self._optuna.tell(handle, score)
-            return
-        self._withdraw(handle)
-        self._optuna.add_trial(create_trial(params=params, distributions=self._space, value=score))
+        values = [scores[name] for name in self.study.experiment.objectives]
+        proposed = self.study.completed(handle.params) if handle else {}
+        if proposed == run.params or (handle and run.rationale == MOVED):
+            for text, excess in self._excesses(run, proposed).items():
+                handle.set_constraint(text, excess)
+            self._optuna.tell(handle, values)
+        else:
+            self._withdraw(handle)
+        if proposed != run.params:
+            params = {name: run.params[name] for name in self._space}
+            excesses = self._excesses(run, run.params)
+            constraints: dict[str, Any] = {"constraints": excesses} if excesses else {}
+            self._optuna.add_trial(create_trial(params=params, distributions=self._space, values=values, **constraints))
+
+    def _excesses(self, run: Experiment, params: dict[str, Any]) -> dict[str, float]:
+        constraints = (*self.study.parameter_constraints, *self.study.output_constraints)
+        return {each.text: self._excess(each, _final_values(run) | params) for each in constraints}
 
     def _withdraw(self, handle: Any) -> None:
         from optuna.trial import TrialState
@@ -143,14 +187,19 @@ class GestPlanner(_AskTell):
 
     @abstractmethod
     def generator(self, vocs: Any, seed: int) -> Any:
-        """Make the generator. The objective in `vocs` is named "score"."""
+        """Make the generator. A single objective in `vocs` is named "score", and several have their own names."""
 
     def __init__(self, study: CampaignSpec) -> None:
         from gest_api.vocs import VOCS
 
         super().__init__(study)
         variables = {name: [0.0, 1.0] for name in study.free}
-        vocs = VOCS(variables=variables, objectives={"score": "MAXIMIZE" if study.experiment.sign > 0 else "MINIMIZE"})
+        signs = study.experiment.objectives
+        self._names = {name: name if study.experiment.has_front else "score" for name in signs}
+        objectives = {self._names[name]: "MAXIMIZE" if sign > 0 else "MINIMIZE" for name, sign in signs.items()}
+        self._constraints = {f"constraint_{index}": each for index, each in enumerate(study.output_constraints)}
+        limits = {name: ["LESS_THAN", 0.0] for name in self._constraints}
+        vocs = VOCS(variables=variables, objectives=objectives, constraints=limits)
         self._generator = self.generator(vocs, study.campaign.seed)
 
     def _ask(self, count: int) -> list[tuple[dict[str, Any], Any]]:
@@ -159,7 +208,18 @@ class GestPlanner(_AskTell):
     def _params(self, point: dict[str, Any]) -> dict[str, Any]:
         return {name: free.from_unit(min(max(float(point[name]), 0), 1)) for name, free in self.study.free.items()}
 
-    def _tell(self, run: Experiment, handle: Any, score: float) -> None:
-        if handle is None or self.study.completed(self._params(handle)) != run.params:
-            handle = {name: free.to_unit(run.params[name]) for name, free in self.study.free.items()}
-        self._generator.ingest([{**handle, "score": score}])
+    def _tell(self, run: Experiment, handle: Any, scores: dict[str, float]) -> None:
+        values = _final_values(run) | run.params
+        result = {self._names[name]: score for name, score in scores.items()}
+        result |= {name: self._excess(constraint, values) for name, constraint in self._constraints.items()}
+        is_as_proposed = handle is not None and self.study.completed(self._params(handle)) == run.params
+        if is_as_proposed or (handle is not None and run.rationale == MOVED):
+            self._generator.ingest([handle | result])
+        if not is_as_proposed:
+            point = {name: free.to_unit(run.params[name]) for name, free in self.study.free.items()}
+            self._generator.ingest([point | result])
+
+
+def _final_values(run: Experiment) -> dict[str, float]:
+    """The last values of a run that was lost say nothing of how it would have ended."""
+    return {} if run.score is None else run.values

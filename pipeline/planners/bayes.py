@@ -23,6 +23,7 @@ from pipeline.study.model import CampaignSpec
 
 MIN_RUNS_TO_MODEL = 2  # Until so many have ended, all points come from a space-filling design.
 MAX_RANDOM_DRAWS = 2_000_000  # The last resort, for the few untried points of a finite space.
+ALLOWED_DRAWS = 3  # With constraints, so many batches of random points come before a finite space's whole list.
 
 # The space-filling design.
 LATEST_POINTS_AVOIDED = 200  # It keeps away from this many of the latest candidates.
@@ -50,7 +51,7 @@ class Bayes:
         for position in self._positions(count, rng):
             params = space.params(position)
             key = space.key(params)
-            if key not in seen.tried:
+            if key not in seen.tried and not history.spec.broken_by(params):
                 proposals.setdefault(key, params)
             if len(proposals) == count:
                 break
@@ -64,23 +65,35 @@ class Bayes:
             fitted = surrogate.fit(space, seen.positions[telling], seen.outcomes[telling], rng)
             yield from acquisition.ranked_positions(fitted, space, seen.positions[~seen.outcomes["ended"]], rng)
         yield from _maximin_design(space, seen.positions[-LATEST_POINTS_AVOIDED:], count, rng)
-        for _ in range(MAX_RANDOM_DRAWS):
-            yield rng.random(space.axes)
+        if space.region:
+            for _ in range(ALLOWED_DRAWS):
+                yield from space.uniform(max(count, DESIGN_BUDGET), rng)
+            yield from rng.permutation(space.region.listed)
+        else:
+            for _ in range(MAX_RANDOM_DRAWS):
+                yield rng.random(space.axes)
 
 
 def _maximin_design(space: Space, taken: Array, count: int, rng: np.random.Generator) -> Array:
     """A Latin hypercube: of several, the one that keeps furthest from itself and from what is `taken`.
 
     People put their ranges around plausible values, so a small one keeps off the bounds, and the first has the centre.
+    A region that constraints leave has no strata, so its designs are random points, and the centre is its own.
     """
     extent = np.where(space.categorical, 1, min(1, SMALLEST_EXTENT + count / POINTS_PER_EXTENT))
 
-    def draw() -> Array:
+    def hypercube() -> Array:
         strata = rng.permuted(np.tile(np.arange(count), (space.axes, 1)), axis=1).T
-        hypercube = (strata + rng.uniform(*JITTER, strata.shape)) / count
-        design: Array = CENTRE + extent * (hypercube - CENTRE)
+        design: Array = CENTRE + extent * ((strata + rng.uniform(*JITTER, strata.shape)) / count - CENTRE)
+        return design
+
+    allowed = space.uniform(max(count, DESIGN_BUDGET), rng) if space.region else None
+    centre = CENTRE if allowed is None else allowed[np.argmin(cdist(allowed, [allowed.mean(axis=0)]))]
+
+    def draw() -> Array:
+        design = hypercube() if allowed is None else rng.permutation(allowed)[:count]
         if len(taken) == 0:
-            design[0] = CENTRE
+            design[0] = centre
         return design
 
     def least_distance(design: Array) -> float:

@@ -13,23 +13,31 @@ CHAMPION_SCALE = 0.625  # This over the number of the round, counted from 1, sca
 WIDENING = 2.0  # Until there is a champion, each round multiplies the spread by this.
 MAX_WIDENINGS = 20  # By then the draws are as good as uniform.
 SPREADS_PER_RANGE = 4  # A parameter without a `spread` has its range over this.
+MAX_DRAWS = 10  # For one point that keeps the constraints. If the last does not, it is moved, as any planner's is.
 
 
 def propose(history: History, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
     """Draw around `start` until a run has survived, twice as wide each round, and around the champion after that.
 
     Without a champion, the best earlier result or run from before an amendment takes its place.
+    With several objectives, each point is drawn around any one run of the front.
     """
     number, spec = len(history.rounds), history.spec
     best = best_point([history.champion] if history.champion else [*history.prior, *history.experiments], spec)
     scale = CHAMPION_SCALE / (number + 1) if best else WIDENING ** min(number, MAX_WIDENINGS)
-    return [
-        {
-            name: _draw(parameter, best[name] if best else parameter.start, scale, rng)
-            for name, parameter in spec.free.items()
-        }
-        for _ in range(count)
-    ]
+    free, front = spec.free, history.front
+
+    def point() -> dict[str, Any]:
+        centre = front[rng.integers(len(front))].params if len(front) > 1 else best
+        for _ in range(MAX_DRAWS):
+            drawn = {
+                name: _draw(each, centre[name] if centre else each.start, scale, rng) for name, each in free.items()
+            }
+            if not spec.broken_by(drawn):
+                break
+        return drawn
+
+    return [point() for _ in range(count)]
 
 
 def _draw(parameter: Parameter, centre: Any, scale: float, rng: np.random.Generator) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.errors import PipelineError
 from pipeline.planners import normal_draws
 from pipeline.planners.earlier import best_point
+from pipeline.planners.space import MOVED, Space
 from pipeline.records.experiment import Candidate
 from pipeline.records.history import History
 from pipeline.records.prior import PRIOR
@@ -87,6 +88,8 @@ class Planning:
 
         def add(params: Params, proposer: str, rationale: str = "") -> None:
             number, index = divmod(positions[len(candidates)], size)
+            if broken := spec.broken_by(params):
+                raise PipelineError(f"no point that keeps {broken.text!r} was found near {params}, from {proposer}")
             params = spec.completed(params)
             candidates.append(
                 Candidate(round=number, index=index, params=params, proposer=proposer, rationale=rationale)
@@ -113,19 +116,22 @@ class Planning:
         if len(candidates) < count:
             if self._propose is None:
                 self._propose = built_in(name, spec) if name in PLANNERS else self._ask_user_planner
-            for params in self._propose(history.extended(candidates), count - len(candidates), rng):
-                add(params, name)
+            proposals = self._propose(history.extended(candidates), count - len(candidates), rng)
+            moved = _moved_inside(spec, proposals, rng)
+            for index, params in enumerate(proposals):
+                add(moved.get(index, params), name, MOVED if index in moved else "")
         return candidates
 
     def _starts(self, history: History, best: Params | None) -> list[Params]:
         """The starting points, but for the `best` earlier result, and a default one that has an earlier result."""
         spec = self._study
+        starts = [_filled_in(spec) if spec.broken_by(start) else start for start in spec.starts]
         if not history.prior:
-            return spec.starts
+            return starts
         if spec.campaign.start:
-            return [start for start in spec.starts if spec.completed(start) != best]
+            return [start for start in starts if spec.completed(start) != best]
         known = [best, *(spec.completed(run.params) for run in history.prior if not spec.distance(run.params))]
-        return [start for start in spec.starts if spec.completed(start) not in known]
+        return [start for start in starts if spec.completed(start) not in known]
 
     def _ask_user_planner(self, history: History, count: int, rng: np.random.Generator) -> list[Params]:
         name = self._study.campaign.planner
@@ -142,9 +148,25 @@ class Planning:
         if len(proposals) != count:
             raise PipelineError(f"the planner {name} was asked for {count} candidates and gave {len(proposals)}")
         for proposal in proposals:
-            if problem := self._study.problem_with(proposal):
+            if problem := self._study.problem_with_ranges(proposal):
                 raise PipelineError(f"the planner {name} proposed {problem}")
         return proposals
+
+
+def _moved_inside(spec: CampaignSpec, points: list[Params], rng: np.random.Generator) -> dict[int, Params]:
+    """By index, what takes the place of each point that breaks a constraint."""
+    outside = {index: spec.completed(point) for index, point in enumerate(points) if spec.broken_by(point)}
+    if not outside:
+        return {}
+    space = Space(spec)
+    moved = space.moved_inside(space.positions(outside.values()), rng)
+    return dict(zip(outside, map(space.params, moved), strict=True))
+
+
+def _filled_in(spec: CampaignSpec) -> Params:
+    """The parameters' own `start` values, with the others as near to their middles as the constraints let them be."""
+    others = spec.with_fixed(spec.own_starts)
+    return spec.own_starts | _moved_inside(others, spec.starts, np.random.default_rng(spec.campaign.seed))[0]
 
 
 def _generator(seed: int, round_number: int, index: int) -> np.random.Generator:
@@ -164,4 +186,5 @@ def built_in(name: str, spec: CampaignSpec) -> Propose:
 
 
 def _random(history: History, count: int, rng: np.random.Generator) -> list[Params]:
-    return [{name: free.from_unit(rng.random()) for name, free in history.spec.free.items()} for _ in range(count)]
+    space = Space(history.spec)
+    return [space.params(position) for position in space.uniform(count, rng)]

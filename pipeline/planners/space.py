@@ -12,7 +12,9 @@ from pipeline.study.region import region_of, values_at
 ONE_HOT_VALUE = 0.5  # A choice's feature when it is taken. It sets how far apart a model sees two choices.
 REDRAW_CHOICE_PROBABILITY = 0.15  # That a position near a centre has a choice drawn afresh.
 LANDING_PLACES = 500  # A position that is not allowed moves to the nearest of so many that are...
+SCATTER = 0.1  # ...then up to this share of the way to another, so that two positions do not end as one...
 HALVINGS = 8  # ...and from there back towards the edge, in so many ever smaller steps.
+MOVED = "It was moved to keep the constraints."  # The rationale of such a candidate.
 
 
 class Space:
@@ -43,6 +45,9 @@ class Space:
         features = self.features(places)
         nearness = 2 * self.features(positions) @ features.T - np.sum(features**2, axis=1)
         inside = places[np.argmax(nearness, axis=1)]
+        others = places[rng.integers(len(places), size=len(inside))]
+        scattered = inside + rng.uniform(0, SCATTER, (len(inside), 1)) * (others - inside) * ~self.categorical
+        inside = np.where(self.allowed(scattered)[:, None], scattered, inside)
         outside = np.where(self.categorical, inside, positions)
         for _ in range(HALVINGS):
             halfway = (inside + outside) / 2
