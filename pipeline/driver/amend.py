@@ -1,5 +1,6 @@
 """Working out what a changed study means for the runs that a campaign already has."""
 
+import itertools
 import logging
 import re
 from datetime import UTC, datetime
@@ -8,11 +9,13 @@ from typing import Any
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.verdicts import RuleReplay
 from pipeline.driver.changes import Difference
-from pipeline.errors import PipelineError
+from pipeline.errors import InputError, PipelineError
 from pipeline.memory import OutOfMemory
 from pipeline.records.amendment import REPEAT, Amendment, Bar, Repeat, bar_on
 from pipeline.records.campaign import Campaign, Frozen
 from pipeline.records.experiment import Candidate, Experiment, Status
+from pipeline.records.findings import misnamed
+from pipeline.records.front import front_of, is_feasible, may_be_feasible, merits, rescored
 from pipeline.records.history import History
 from pipeline.study.model import CampaignSpec
 from pipeline.study.solver import Solver
@@ -28,9 +31,13 @@ def obstacle(old: Frozen, new: Frozen, found: list[Difference]) -> str | None:
     before, after = old.spec.experiment, new.spec.experiment
     if _source_of_score(before) != _source_of_score(after):
         return "the score is now taken from somewhere else"
-    if before.goal != after.goal and any(difference.is_in_solver for difference in found):
+    if _first_objective(before) != _first_objective(after) and any(difference.is_in_solver for difference in found):
         return "the goal has changed together with the solver"
     return None
+
+
+def _first_objective(solver: Solver) -> tuple[str, int]:
+    return next(iter(solver.objectives.items()))
 
 
 def _source_of_score(solver: Solver) -> str | list[str]:
@@ -47,6 +54,7 @@ def amendment_for(campaign: Campaign, new: Frozen, found: list[Difference]) -> A
         first_round=history.rounds_begun,
         former_study=campaign.spec,
         former_champion=history.champion.id if history.champion else None,
+        former_front=[run.id for run in history.front] if campaign.spec.experiment.has_front else [],
         changes_solver=any(difference.is_in_solver for difference in found),
         changes_rules=campaign.spec.abort != spec.abort,
         round_size=spec.campaign.candidates or history.round_size,
@@ -54,37 +62,76 @@ def amendment_for(campaign: Campaign, new: Frozen, found: list[Difference]) -> A
     )
     spec.campaign.require_within_limit(amendment.round_size)
     amendments = [*history.amendments, amendment]
-    done = [run for run in history.experiments if run.status is Status.DONE]
+    done = _finished_runs(history, spec)
 
     def bar(run: Experiment) -> Bar | None:
         return bar_on(run, history.version_of(run), spec, amendments)
 
-    amendment.barred = _held_against(new, campaign, history, [run for run in done if not bar(run)])
+    standing = [run for run in done if not bar(run)]
+    _require_known_outputs(standing, spec)
+    amendment.barred = _held_against(new, campaign, history, standing)
     # Of several runs with the same parameters, only those under the latest study say what these parameters give.
     latest = {repr(run.params): history.version_of(run) for run in sorted(history.experiments, key=history.version_of)}
     contenders = [run for run in done if not bar(run) or history.version_of(run) == latest[repr(run.params)]]
+    contenders = [run for run in contenders if (may_be_feasible if bar(run) else is_feasible)(run, spec)]
     contenders.sort(key=lambda run: -spec.experiment.sign * (run.score or 0.0))
-    amendment.barred |= _leaders_without_arrays([run for run in contenders if not bar(run)], campaign, history)
+    amendment.barred |= _leaders_without_arrays([run for run in contenders if not bar(run)], spec, campaign, history)
 
     _add_starts(amendment, spec, history)
-    for run in contenders:
-        reason = bar(run)
-        if reason is None or len(amendment.repeats) == MAX_REPEATS:
-            break
-        if not reason.is_final:
-            candidate = _next_candidate(amendment, spec.completed(run.params), REPEAT, f"It repeats {run.id}.")
-            amendment.repeats.append(Repeat(candidate=candidate, score=run.score or 0.0))
+    hopeful = [run for run in contenders if (reason := bar(run)) is None or not reason.is_final]
+    comparable = [run for run in hopeful if spec.experiment.objectives.keys() <= run.values.keys()]
+    if spec.experiment.has_front and comparable:
+        reached = {merits(run, spec) for run in comparable if not bar(run)}
+        for run in front_of(comparable, spec):
+            if merits(run, spec) not in reached:
+                amendment.starts.append(_repeat_of(run, amendment, spec))
+    else:
+        for run in itertools.takewhile(bar, hopeful[:MAX_REPEATS]):
+            amendment.repeats.append(Repeat(candidate=_repeat_of(run, amendment, spec), score=run.score or 0.0))
     return amendment
 
 
-def _leaders_without_arrays(ranked: list[Experiment], campaign: Campaign, history: History) -> dict[str, Bar]:
-    """The runs that share the best score, but whose arrays were freed. A repeat could not win a tie with them."""
-    leaders = [run for run in ranked if run.score == ranked[0].score and run is not history.champion]
+def _repeat_of(run: Experiment, amendment: Amendment, spec: CampaignSpec) -> Candidate:
+    return _next_candidate(amendment, spec.completed(run.params), REPEAT, f"It repeats {run.id}.")
+
+
+def _finished_runs(history: History, spec: CampaignSpec) -> list[Experiment]:
+    """Each with the first objective of `spec` as its score. Raises InputError if one has no such value."""
+    runs = []
+    for run in history.experiments:
+        scored = rescored(run, history.spec, spec)
+        if scored is None:
+            name, _ = _first_objective(spec.experiment)
+            raise InputError(
+                f"--amend cannot use the old scores, because experiment.goal now has {name} as the score, and {run.id} "
+                f"has no value for that. It has: {', '.join(sorted(run.metrics | run.outputs)) or 'only its score'}. "
+                "Keep the old objective first, or give another --out."
+            )
+        if scored.status is Status.DONE:
+            runs.append(scored)
+    return runs
+
+
+def _require_known_outputs(runs: list[Experiment], spec: CampaignSpec) -> None:
+    """The `runs` of the present solver show what it gives, but for those without a seed, whose outputs are lost."""
+    given = {name for run in runs if run.seed is not None for name in run.values}
+    for finding in misnamed(spec, given):
+        if finding.is_fault:
+            raise InputError(f"--amend: {finding.text}")
+
+
+def _leaders_without_arrays(
+    feasible: list[Experiment], spec: CampaignSpec, campaign: Campaign, history: History
+) -> dict[str, Bar]:
+    """The runs on the new front, or tied with one, whose arrays were freed. A repeat could not win a tie with them."""
+    best = {merits(run, spec) for run in front_of(feasible, spec)}
+    former = {run.id for run in (history.champion, *history.front) if run}
+    leaders = [run for run in feasible if merits(run, spec) in best and run.id not in former]
     return {run.id: Bar.ARRAYS for run in leaders if run.has_output and not campaign.outputs.path(run.id).exists()}
 
 
 def _held_against(new: Frozen, campaign: Campaign, history: History, runs: list[Experiment]) -> dict[str, Bar]:
-    """Those of the finished `runs` that would not, or might not, have finished under the new rules and time limit."""
+    """Those of the finished `runs` that would not, or might not, have finished under the new study, or lack an output."""
     abort, timeout_s = new.spec.abort, new.spec.experiment.timeout_s
     replay = RuleReplay(Recording(campaign), abort, new.base)
     barred = {}
@@ -94,6 +141,8 @@ def _held_against(new: Frozen, campaign: Campaign, history: History, runs: list[
             barred[run.id] = Bar.TIMEOUT
         elif abort != former.abort and (reason := _by_rules(run, replay, abort.watched - former.abort.watched)):
             barred[run.id] = reason
+        elif new.spec.needed_outputs - former.needed_outputs - run.values.keys():
+            barred[run.id] = Bar.UNCHECKED
     return barred
 
 

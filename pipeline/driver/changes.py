@@ -29,6 +29,8 @@ def flat_settings(frozen: Frozen) -> dict[str, Any]:
         is_default_goal = value == "minimize" and _RULE_GOAL.fullmatch(key)
         if value is not None and not is_default_goal:
             settings[re.sub(r"^(parameters\..*)\.value$", r"\1", key)] = value
+    if isinstance(goal := frozen.spec.experiment.goal, dict):
+        settings["experiment.goal"] = list(goal)  # Their order says which objective is the score.
     return settings
 
 
@@ -56,8 +58,7 @@ def differences(old: Frozen, new: Frozen, swept: Collection[str] = ()) -> list[D
 
 
 def _is_of_solver(key: str) -> bool:
-    table, _, name = key.partition(".")
-    return table == "experiment" and name not in _LEAVE_SCORES_ALONE
+    return is_under(key, ["experiment"]) and not is_under(key, (f"experiment.{name}" for name in _LEAVE_SCORES_ALONE))
 
 
 def _in_files(old: Frozen, new: Frozen) -> list[str]:

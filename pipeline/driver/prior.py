@@ -9,11 +9,12 @@ from pipeline.errors import InputError
 from pipeline.records import prior
 from pipeline.records.experiment import Experiment
 from pipeline.records.folder import Folder
+from pipeline.records.front import may_be_feasible, rescored
 from pipeline.study.model import CampaignSpec
 
 MAX_RESULTS = 100_000
 # What planners learn from. The rest, such as the time that a run took, is the other sweep's business.
-_OUTCOME = ("score", "verdict", "steps", "metrics", "initial")
+_OUTCOME = ("score", "verdict", "steps", "metrics", "initial", "outputs")
 
 
 class EarlierResults:
@@ -28,7 +29,7 @@ class EarlierResults:
 
     def frozen(self, spec: CampaignSpec) -> tuple[str, bytes]:
         """The name and the content of the file for this campaign. Raises InputError if a source is unusable."""
-        key = repr((spec.campaign.prior, spec.parameters, spec.experiment.goal))
+        key = repr((spec.campaign.prior, spec.parameters, spec.experiment.goal, spec.campaign.constraints))
         if key not in self._frozen:
             name, content = prior.encode(self.results(spec))
             self._frozen[key] = name, self._contents.setdefault(name, content)
@@ -54,12 +55,12 @@ class EarlierResults:
         if not path.exists():
             raise InputError(f"there is no {path} (paths are relative to the study file)")
         if path.is_dir():
-            key = path, spec.experiment.goal
+            key = path, repr(spec.experiment.goal)
             if key not in self._folders:
-                self._folders[key] = list(_runs_in(Folder(path), spec.experiment.goal))
+                self._folders[key] = list(_runs_in(Folder(path), spec))
             results = self._folders[key]
         else:
-            results = read_table(path, spec.parameters)
+            results = read_table(path, spec.parameters, list(spec.experiment.objectives), spec.constrained_outputs)
         if not results:
             raise InputError("it has no run that has ended")
         if spec.free and not any(run.params.keys() & spec.free.keys() for run in results):
@@ -81,14 +82,23 @@ def _located(entry: str, base: Path) -> Path:
     return Path(os.path.realpath(base / os.path.expanduser(entry)))
 
 
-def _runs_in(folder: Folder, goal: str) -> Iterator[Experiment]:
+def _runs_in(folder: Folder, spec: CampaignSpec) -> Iterator[Experiment]:
+    objectives = spec.experiment.objectives
     for campaign in folder.campaigns.values():
-        if campaign.spec.experiment.goal != goal:
+        if (sign := campaign.spec.experiment.objectives.get("score")) and objectives.get("score") == -sign:
+            then, now = ("maximize", "minimize")[::sign]
             raise InputError(
-                f"its goal was to {campaign.spec.experiment.goal} the score, and this study's is to {goal} it. "
+                f"its goal was to {then} the score, and this study's is to {now} it. "
                 "If the scores mean the same, name its experiments.csv instead"
             )
-        for run in campaign.history().experiments:
+        for stored in campaign.history().experiments:
+            run = rescored(stored, campaign.spec, spec)
+            if run is None:
+                name = next(iter(objectives))
+                raise InputError(
+                    f"its run {stored.id} has no value for this study's objective {name}. If one of the columns of its "
+                    f"experiments.csv means the same, name that file instead, with the title {name} for the column"
+                )
             yield prior.earlier_result(run.params, run.status, **{name: getattr(run, name) for name in _OUTCOME})
 
 
@@ -96,6 +106,11 @@ def _doubts(results: list[Experiment], spec: CampaignSpec) -> Iterator[str]:
     """What may be meant, but may as well be a wrong column or unit."""
     if all(run.score is None for run in results):
         yield f"none of its {len(results)} results has a score, so they only show where not to search"
+    scored = [run for run in results if run.score is not None]
+    if scored and (lacking := spec.needed_outputs - {name for run in scored for name in run.values}):
+        yield f"none of its results has {', '.join(sorted(lacking))}, so it cannot show which of them were feasible"
+    if scored and spec.output_constraints and not any(may_be_feasible(run, spec) for run in scored):
+        yield "none of its results keeps the constraints on outputs, so none of them is run again"
     outside = [problem for run in results if (problem := spec.problem_with(run.params))]
     if outside:
         yield (

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,8 @@ STATUS_COLUMNS = ("status", "state")
 CAUSE_COLUMNS = ("cause",)
 STEPS_COLUMNS = ("steps",)
 _PREFIX = re.compile(r"param\.|params_", re.IGNORECASE)  # Ours and Optuna's.
+_OUR_OUTPUT = "output."
+_OUTPUT_PREFIXES = (_OUR_OUTPUT, "values_", "user_attrs_", "")  # In order of preference. The middle ones are Optuna's.
 _UNIT = re.compile(r"\s*[(\[].*")
 
 STATUSES = {
@@ -42,20 +44,26 @@ class _Columns:
 
     params: dict[str, int]
     score: int
+    outputs: dict[str, int]
     status: int | None
     cause: int | None
     steps: int | None
 
 
-def read_table(path: Path, parameters: dict[str, Parameter]) -> list[Experiment]:
-    """The runs that have ended. Raises InputError, with the line and the value, for what cannot be read."""
+def read_table(
+    path: Path, parameters: dict[str, Parameter], objectives: Sequence[str] = ("score",), outputs: Collection[str] = ()
+) -> list[Experiment]:
+    """The runs that have ended. Raises InputError, with the line and the value, for what cannot be read.
+
+    Each of the `objectives` must have a column, and the first is the score. The `outputs` are read if they have one.
+    """
 
     def known_titles(cells: list[str]) -> int:
         names = {_folded(_UNIT.sub("", _PREFIX.sub("", cell, count=1))) for cell in cells}
-        return sum(_folded(name) in names for name in (*parameters, *SCORE_COLUMNS))
+        return sum(_folded(name) in names for name in {*parameters, *SCORE_COLUMNS, *objectives})
 
     sheet = read_sheet(path, known_titles, f"a column for the score and for any of {', '.join(parameters)}")
-    table = _Table(sheet, parameters)
+    table = _Table(sheet, parameters, _find_columns(sheet.header, parameters, objectives, outputs))
     return [result for row in sheet.rows if (result := table.result(row))]
 
 
@@ -64,7 +72,9 @@ def _folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
-def _find_columns(header: list[str], parameters: Collection[str]) -> _Columns:
+def _find_columns(
+    header: list[str], parameters: Collection[str], objectives: Sequence[str], outputs: Collection[str]
+) -> _Columns:
     params = _parameter_columns(header, parameters)
     others = {index: _folded(title) for index, title in enumerate(header) if index not in params.values()}
 
@@ -74,11 +84,25 @@ def _find_columns(header: list[str], parameters: Collection[str]) -> _Columns:
                 return _only(indices, name)
         return None
 
-    score = find(SCORE_COLUMNS)
-    if score is None:
-        titles = ", ".join(repr(header[index]) for index in others if header[index]) or "none"
-        raise InputError(f"it has no column named score. Give that name to one of its other columns: {titles}")
-    return _Columns(params, score, find(STATUS_COLUMNS), find(CAUSE_COLUMNS), find(STEPS_COLUMNS))
+    def column_of(name: str) -> int | None:
+        titles = [prefix + name for prefix in _OUTPUT_PREFIXES]
+        exact = [index for title in titles for index in others if header[index] == title]
+        if exact:  # Two outputs may differ only in letter case.
+            return _only([index for index in exact if header[index] == header[exact[0]]], name)
+        if len(objectives) > 1 and name in objectives:
+            titles.append(f"values_{objectives.index(name)}")
+        return find((*map(_folded, titles), *(SCORE_COLUMNS if name == "score" or [name] == objectives else ())))
+
+    ours = {index: header[index] for index in others if header[index].startswith(_OUR_OUTPUT)}
+    found = {title.removeprefix(_OUR_OUTPUT): index for index, title in ours.items()}
+    for name in (*objectives, *sorted(outputs)):
+        if (index := column_of(name)) is not None:
+            found[name] = index
+        elif name in objectives:
+            titles = ", ".join(repr(header[index]) for index in others if header[index]) or "none"
+            raise InputError(f"it has no column named {name}. Give that name to one of its other columns: {titles}")
+    score = found.pop("score") if objectives[0] == "score" else found[objectives[0]]
+    return _Columns(params, score, found, find(STATUS_COLUMNS), find(CAUSE_COLUMNS), find(STEPS_COLUMNS))
 
 
 def _parameter_columns(header: list[str], parameters: Collection[str]) -> dict[str, int]:
@@ -110,11 +134,11 @@ def _only(indices: list[int], name: str) -> int:
 
 
 class _Table:
-    def __init__(self, sheet: Sheet, parameters: dict[str, Parameter]) -> None:
+    def __init__(self, sheet: Sheet, parameters: dict[str, Parameter], columns: _Columns) -> None:
         self._header = sheet.header
         self._parameters = parameters
-        self._columns = _find_columns(sheet.header, parameters)
-        numeric = [*self._columns.params.values(), self._columns.score]
+        self._columns = columns
+        numeric = [*columns.params.values(), columns.score, *columns.outputs.values()]
         self._numbers = Numbers((row.cells[index] for row in sheet.rows for index in numeric), sheet.delimiter)
 
     def result(self, row: Row) -> Experiment | None:
@@ -143,7 +167,11 @@ class _Table:
         if cause := self._cause(row) if status is Status.ABORTED else None:
             verdict = Verdict(rule=PRIOR, step=steps, evidence="its table says so", cause=cause)
             return earlier_result(params, status, steps=steps, verdict=verdict)
-        return earlier_result(params, status, score=score, steps=steps)
+        cells = {} if score is None else columns.outputs
+        outputs = {
+            name: value for name, index in cells.items() if (value := self._cell(row, index, self._output)) is not None
+        }
+        return earlier_result(params, status, score=score, steps=steps, outputs=outputs)
 
     def _cause(self, row: Row) -> StopCause | None:
         """Why the run was aborted, if not for diverging. A spreadsheet's column of causes may hold any remark."""
@@ -156,7 +184,7 @@ class _Table:
         """Whether it is a comment, or sums up the rows above it."""
         first = next(cell for cell in row.cells if cell)
         if any(
-            first.casefold() == str(value).casefold() for each in self._parameters.values() for value in _listed(each)
+            first.casefold() == str(value).casefold() for each in self._parameters.values() for value in each.listed
         ):
             return False
         return bool(_SUMMARY.fullmatch(first)) or first.startswith("# ")
@@ -171,7 +199,7 @@ class _Table:
 
     def _value(self, parameter: Parameter | None, cell: str) -> Any:
         """As the study writes it. None if the cell is empty."""
-        listed = _listed(parameter) if parameter else []
+        listed = parameter.listed if parameter else []
         for normal in (str, str.casefold):
             for value in listed:
                 if normal(cell) in map(normal, _spellings(value)):
@@ -196,6 +224,11 @@ class _Table:
             )
         return number if math.isfinite(number) else None
 
+    def _output(self, cell: str) -> float | None:
+        if cell.casefold() in ("true", "false"):
+            return float(cell.casefold() == "true")
+        return None if cell.casefold() in STATUSES else self._score(cell)
+
     def _steps(self, cell: str) -> float | None:
         if _NO_VALUE.fullmatch(cell):
             return None
@@ -216,11 +249,6 @@ def _status(cell: str) -> Status | None:
     if word not in STATUSES:
         raise InputError(unknown("status", word, STATUSES))
     return STATUSES[word]
-
-
-def _listed(parameter: Parameter) -> list[Any]:
-    """The choices or the fixed value. A range has none."""
-    return [parameter.value] if parameter.fixed else parameter.choices or []
 
 
 def _spellings(value: Any) -> list[str]:
