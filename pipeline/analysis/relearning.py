@@ -83,6 +83,7 @@ class _Course:
         self._traces, self._new = recording.traces, new
         self._learner = Learner(spec.model_copy(update={"abort": new.model_copy(update={"rules": abort.rules})}))
         self._lessons = functools.lru_cache(maxsize=1)(self._learner.lessons)
+        self._values = _values_of(recording) if spec.experiment.has_front or spec.output_constraints else {}
         self._inexact_from = math.inf  # The first round whose lessons rest on a thinned, lost or short trace.
 
     def stop(self, run: Experiment, otherwise: Stop | None) -> Stop | None:
@@ -98,12 +99,17 @@ class _Course:
         stop = earliest([otherwise, own])
         if stop is None or (stop.cause is StopCause.CONVERGED and stop.steps < run.steps):
             self._inexact_from = min(self._inexact_from, run.round + 1)
-        self._learner.add(_as_it_would_end(run, stop, watch))
+        self._learner.add(_as_it_would_end(run, stop, watch, self._values.get(run.id, {})))
         is_estimate = own.is_estimate or run.round >= self._inexact_from
         return stop._replace(is_estimate=True) if stop and is_estimate else stop
 
 
-def _as_it_would_end(run: Experiment, stop: Stop | None, watch: Watch) -> Experiment:
+def _values_of(recording: Recording) -> dict[str, dict[str, float]]:
+    """By id, what shows whether a run was feasible. A lean history lacks it."""
+    return {entry.ended.id: entry.ended.values for entry in recording.campaign.journal() if entry.ended}
+
+
+def _as_it_would_end(run: Experiment, stop: Stop | None, watch: Watch, values: dict[str, float]) -> Experiment:
     """A run that would finish sooner keeps the score of its real end. One whose fate is unknown stays as it was."""
     end = run.audit or run
     status, score, steps, verdict = end.status, end.score, end.steps, None if run.audit else run.verdict
@@ -125,4 +131,5 @@ def _as_it_would_end(run: Experiment, stop: Stop | None, watch: Watch) -> Experi
         stride=run.stride,
         seconds=run.seconds,
         curves=watch.curves(),
+        outputs=values,
     )
