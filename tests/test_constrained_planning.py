@@ -1,6 +1,7 @@
 """What planners and learnt rules make of constraints and of several objectives."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -82,6 +83,15 @@ def test_a_name_that_no_run_gives_fails_the_campaign_after_one_round():
     history = play(spec(campaign={"planner": "random", "constraints": "mas < 1"}))
     status, reason = history.conclusion()
     assert len(history.rounds) == 1 and status is CampaignStatus.FAILED and "Did you mean 'mass'?" in reason
+
+
+@pytest.mark.parametrize(("outputs", "is_fault"), [({"gain": 1, "weight": 1}, True), ({"gain": -math.inf}, False)])
+def test_runs_that_fail_for_lack_of_an_objective_end_the_campaign_unless_the_solver_gave_up(outputs, is_fault):
+    history = History(spec(experiment=TWO_GOALS))
+    for each in history.plan(candidates(0, 2)):
+        assert not history.findings()
+        history.add(ended(each, status=Status.FAILED, reports=5, outputs=outputs))
+    assert ("experiment.goal needs mass" in history.conclusion()[1]) is is_fault
 
 
 @pytest.mark.parametrize("planner", ["bayes", "gaussian", "planners.py:Tpe"])

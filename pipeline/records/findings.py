@@ -64,6 +64,15 @@ def findings(spec: CampaignSpec, runs: Sequence[Experiment], idle: dict[str, Idl
             yield from _thrown_away(name, rule, runs, spec.experiment.sign)
 
 
+def shows_outputs(run: Experiment, spec: CampaignSpec) -> bool:
+    """Whether it gave all that its solver gives. One that failed only for lack of an objective did."""
+    if run.status is not Status.FAILED:
+        return run.status is Status.DONE
+    objectives = spec.experiment.objectives.keys() if spec.experiment.names_objectives else set()
+    is_whole = bool(run.outputs) and all(map(math.isfinite, run.outputs.values()))
+    return is_whole and bool(objectives - run.values.keys())
+
+
 def misnamed(spec: CampaignSpec, given: Set[str]) -> Iterator[Finding]:
     """`given` has the names of the values of the runs that have reached their end, and is empty if none has."""
     if not given:

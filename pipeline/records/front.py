@@ -25,7 +25,7 @@ def may_be_feasible(run: Experiment, spec: CampaignSpec) -> bool:
 
 def rescored(run: Experiment, former: CampaignSpec, spec: CampaignSpec) -> Experiment | None:
     """A run of the `former` study, with this one's first objective as its score. None if it has no such value."""
-    old, new = (next(iter(each.experiment.objectives)) for each in (former, spec))
+    old, new = former.experiment.score_name, spec.experiment.score_name
     if old == new or run.score is None:
         return run
     outputs = run.outputs | {old: run.score}

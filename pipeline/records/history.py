@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from pipeline.records.amendment import Amendment, Bar
 from pipeline.records.experiment import Candidate, Experiment, Idle, Status
-from pipeline.records.findings import Finding, findings, misnamed
+from pipeline.records.findings import Finding, findings, misnamed, shows_outputs
 from pipeline.records.journal import Entry, Reader
 from pipeline.records.race import Race
 from pipeline.records.standing import Standing, beats
@@ -139,7 +139,7 @@ class History(Standing):
         self._finished[run.id] = run
         if version is not None and version < len(self.amendments):
             self._versions[run.id] = version
-        elif run.status is Status.DONE or run.outputs:
+        elif shows_outputs(run, self.spec):
             self._output_names.update(run.values)
         self.steps += run.steps
         self.reported.update(run.metrics)
@@ -251,7 +251,8 @@ class History(Standing):
 
     def findings(self) -> list[Finding]:
         """What the runs show to be wrong with the rules, or with the names of outputs."""
-        of_names = list(misnamed(self.spec, self._output_names))
+        has_had_a_round = self.round_ended(self.first_open_round)
+        of_names = list(misnamed(self.spec, self._output_names)) if has_had_a_round else []
         if not self.spec.abort.all_rules:
             return of_names
         examined = self._examined()
