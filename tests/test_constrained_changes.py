@@ -11,6 +11,7 @@ from pipeline.records.folder import Folder
 from pipeline.records.journal import Entry, Writer
 from pipeline.study.load import Study, SweepPoint
 from tests.support import ended, spec
+from tests.test_amend import Sweep, champion_x
 
 POINTS = (0.2, 0.4, 0.6, 0.8)
 BOTH = {"gain": "maximize", "mass": "minimize"}  # The front is 0.8, 0.6 and 0.4.
@@ -114,6 +115,14 @@ def test_an_amendment_that_names_what_the_solver_never_gave_is_refused(out, chan
     run_campaign(out)
     with pytest.raises(InputError, match=message):
         run_campaign(out, **change)
+
+
+def test_the_agents_keep_constraints_through_an_amendment(monkeypatch, out):
+    sweep = Sweep(monkeypatch, out)
+    assert champion_x(sweep.run("campaign.constraints='score < 0.45'")) == 0.4
+    campaign = sweep.run("campaign.start=[]", "campaign.rounds=3", "campaign.constraints='0.55 < x < 0.61'")
+    later = campaign.history().experiments[8:]
+    assert len(later) == 5 and all(0.55 < run.params["x"] < 0.61 for run in later) and champion_x(campaign) >= 0.6
 
 
 def test_a_folder_gives_its_outputs_and_is_scored_by_the_first_objective(out):

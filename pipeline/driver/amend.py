@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.verdicts import RuleReplay
-from pipeline.driver.changes import Difference
+from pipeline.driver.changes import Difference, rules_of
 from pipeline.errors import InputError, PipelineError
 from pipeline.memory import OutOfMemory
 from pipeline.records.amendment import REPEAT, Amendment, Bar, Repeat, bar_on
@@ -29,19 +29,16 @@ MAX_REPEATS = 3
 def obstacle(old: Frozen, new: Frozen, found: list[Difference]) -> str | None:
     """Why the old scores could not even guide the planner, if that is so."""
     before, after = old.spec.experiment, new.spec.experiment
-    if _source_of_score(before) != _source_of_score(after):
+    if _source_of_score(before, after.score_name) != _source_of_score(after, after.score_name):
         return "the score is now taken from somewhere else"
-    if _first_objective(before) != _first_objective(after) and any(difference.is_in_solver for difference in found):
+    is_ranked_alike = (before.score_name, before.sign) == (after.score_name, after.sign)
+    if not is_ranked_alike and any(difference.is_in_solver for difference in found):
         return "the goal has changed together with the solver"
     return None
 
 
-def _first_objective(solver: Solver) -> tuple[str, int]:
-    return next(iter(solver.objectives.items()))
-
-
-def _source_of_score(solver: Solver) -> str | list[str]:
-    return solver.score or [pattern for pattern in solver.patterns if "score" in re.compile(pattern).groupindex]
+def _source_of_score(solver: Solver, name: str) -> str | list[str]:
+    return solver.score or [pattern for pattern in solver.patterns if name in re.compile(pattern).groupindex]
 
 
 def amendment_for(campaign: Campaign, new: Frozen, found: list[Difference]) -> Amendment:
@@ -56,7 +53,7 @@ def amendment_for(campaign: Campaign, new: Frozen, found: list[Difference]) -> A
         former_champion=history.champion.id if history.champion else None,
         former_front=[run.id for run in history.front] if campaign.spec.experiment.has_front else [],
         changes_solver=any(difference.is_in_solver for difference in found),
-        changes_rules=campaign.spec.abort != spec.abort,
+        changes_rules=rules_of(campaign.spec) != rules_of(spec),
         round_size=spec.campaign.candidates or history.round_size,
         first_index=max([history.round_size, *(candidate.index + 1 for candidate in last_round)]),
     )
@@ -101,7 +98,7 @@ def _finished_runs(history: History, spec: CampaignSpec) -> list[Experiment]:
     for run in history.experiments:
         scored = rescored(run, history.spec, spec)
         if scored is None:
-            name, _ = _first_objective(spec.experiment)
+            name = spec.experiment.score_name
             raise InputError(
                 f"--amend cannot use the old scores, because experiment.goal now has {name} as the score, and {run.id} "
                 f"has no value for that. It has: {', '.join(sorted(run.metrics | run.outputs)) or 'only its score'}. "
@@ -131,15 +128,16 @@ def _leaders_without_arrays(
 
 
 def _held_against(new: Frozen, campaign: Campaign, history: History, runs: list[Experiment]) -> dict[str, Bar]:
-    """Those of the finished `runs` that would not, or might not, have finished under the new study, or lack an output."""
+    """Those of the finished `runs` that might not have finished under the new study, or lack an output it names."""
     abort, timeout_s = new.spec.abort, new.spec.experiment.timeout_s
     replay = RuleReplay(Recording(campaign), abort, new.base)
     barred = {}
     for run in runs:
         former = history.study_of(run)
+        has_other_rules = rules_of(former) != rules_of(new.spec)
         if timeout_s and timeout_s != former.experiment.timeout_s and run.seconds > timeout_s:
             barred[run.id] = Bar.TIMEOUT
-        elif abort != former.abort and (reason := _by_rules(run, replay, abort.watched - former.abort.watched)):
+        elif has_other_rules and (reason := _by_rules(run, replay, abort.watched - former.abort.watched)):
             barred[run.id] = reason
         elif new.spec.needed_outputs - former.needed_outputs - run.values.keys():
             barred[run.id] = Bar.UNCHECKED

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.records.campaign import Frozen
+from pipeline.study.abort import Abort
 from pipeline.study.base import shown
 from pipeline.study.llm import CONNECTION
 from pipeline.study.load import flatten
+from pipeline.study.model import CampaignSpec
 
 _RULE_GOAL = re.compile(r"(abort\.rules\..*|llm\.grey_zone)\.goal")
 # The keys of `[experiment]` that cannot change the score of a run that finishes.
@@ -21,10 +23,17 @@ class Difference:
     is_in_solver: bool = False
 
 
+def rules_of(spec: CampaignSpec) -> Abort:
+    """Its `[abort]` table, without the leniency that only follows from naming the objectives."""
+    implied = spec.experiment.objectives.keys() - spec.abort.watched if spec.experiment.names_objectives else set()
+    typed = [name for name in spec.abort.allow_nonfinite if name not in implied]
+    return spec.abort.model_copy(update={"allow_nonfinite": typed})
+
+
 def flat_settings(frozen: Frozen) -> dict[str, Any]:
     """Every setting that has a value, by its dotted key, written in one way where a study has two."""
     settings = {}
-    for key, value in flatten(frozen.spec.model_dump()):
+    for key, value in flatten(frozen.spec.model_dump() | {"abort": rules_of(frozen.spec).model_dump()}):
         # A rule without a goal takes lower values for better, so to say so changes nothing.
         is_default_goal = value == "minimize" and _RULE_GOAL.fullmatch(key)
         if value is not None and not is_default_goal:

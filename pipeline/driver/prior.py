@@ -94,7 +94,7 @@ def _runs_in(folder: Folder, spec: CampaignSpec) -> Iterator[Experiment]:
         for stored in campaign.history().experiments:
             run = rescored(stored, campaign.spec, spec)
             if run is None:
-                name = next(iter(objectives))
+                name = spec.experiment.score_name
                 raise InputError(
                     f"its run {stored.id} has no value for this study's objective {name}. If one of the columns of its "
                     f"experiments.csv means the same, name that file instead, with the title {name} for the column"

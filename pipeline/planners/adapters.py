@@ -111,7 +111,7 @@ class _AskTell(ABC):
 
         These optimisers take every score as exact, so that is the poor end of the guess.
         """
-        first, sign = next(iter(self.study.experiment.objectives.items()))
+        first, sign = self.study.experiment.score_name, self.study.experiment.sign
         scores = {run.id: self._worst | self._own_scores(run) for run in ended}
         for name, guess in guesses(self.study, self._told, ended).items():
             scores[name][first] = sign * max(sign * guess.worse, sign * self._worst[first])

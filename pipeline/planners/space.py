@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.planners.gaussian_process import Array, Mask
 from pipeline.study.model import CampaignSpec
-from pipeline.study.region import region_of, values_at
+from pipeline.study.region import Array, Mask, region_of, values_at
 
 ONE_HOT_VALUE = 0.5  # A choice's feature when it is taken. It sets how far apart a model sees two choices.
 REDRAW_CHOICE_PROBABILITY = 0.15  # That a position near a centre has a choice drawn afresh.

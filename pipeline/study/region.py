@@ -18,9 +18,9 @@ from pipeline.study.constraints import YES_OR_NO_MARGIN, Judgement
 from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import Parameter
 
-Positions = NDArray[np.float64]
+Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Test = Callable[[Positions], Mask]
+Test = Callable[[Array], Mask]
 
 REGIONS_REMEMBERED = 64
 FIRST_DRAWS = 20_000  # Of the search for the region.
@@ -50,7 +50,7 @@ def _as_numbers(values: Any) -> Any:
 ARRAYS = Arithmetic(np, _as_numbers, np.where)
 
 
-def values_at(parameter: Parameter, positions: Positions) -> NDArray[Any]:
+def values_at(parameter: Parameter, positions: Array) -> NDArray[Any]:
     """`Parameter.from_unit` for many positions at once."""
     if choices := parameter.choices:
         is_numeric = all(isinstance(choice, int | float) for choice in choices)
@@ -74,13 +74,13 @@ class Region:
         self._fixed = {name: each.value for name, each in spec.parameters.items() if each.fixed}
         self._size = math.prod(parameter.size for parameter in self._free.values())
 
-    def allowed(self, positions: Positions) -> Mask:
+    def allowed(self, positions: Array) -> Mask:
         allowed = np.ones(len(positions), dtype=bool)
         for judgement in self._judge(positions):
             allowed &= judgement.holds
         return allowed
 
-    def uniform(self, count: int, rng: np.random.Generator) -> Positions:
+    def uniform(self, count: int, rng: np.random.Generator) -> Array:
         """`count` allowed positions from all over the region, or none if it is empty."""
         drawn = rng.random((max(count, CROWD), len(self._free)))
         drawn = drawn[self.allowed(drawn)][:count]
@@ -106,14 +106,14 @@ class Region:
         yield from map(self._params, self.listed)
 
     @functools.cached_property
-    def listed(self) -> Positions:
+    def listed(self) -> Array:
         """A position for each allowed point of a finite space. In a vast one, these are all that walks come to."""
         if self._size <= MAX_LISTED:
             axes = [[each.to_unit(value) for value in each.all_values] for each in self._free.values()]
             grid = np.array(np.meshgrid(*axes, indexing="ij")).reshape(len(axes), int(self._size)).T
             return grid[self.allowed(grid)]
         rng, crowd = np.random.default_rng(1), self._crowd
-        found: dict[tuple[float, ...], Positions] = {}
+        found: dict[tuple[float, ...], Array] = {}
         barren = 0
         for _ in range(MAX_WALKS if self._size < math.inf and len(crowd) else 0):
             known = len(found)
@@ -124,23 +124,23 @@ class Region:
             crowd = self._walk(crowd, self._crowd, self.allowed, MOVES_TO_NARROW, rng)
         return np.array(list(found.values())).reshape(-1, len(self._free))
 
-    def _params(self, position: Positions) -> dict[str, Any]:
+    def _params(self, position: Array) -> dict[str, Any]:
         return {name: free.from_unit(at) for (name, free), at in zip(self._free.items(), position, strict=True)}
 
-    def _keys(self, positions: Positions) -> Iterator[tuple[float, ...]]:
+    def _keys(self, positions: Array) -> Iterator[tuple[float, ...]]:
         columns = [
             (np.floor(column * free.size) if free.choices else values_at(free, column)).tolist()
             for free, column in zip(self._free.values(), positions.T, strict=True)
         ]
         return zip(*columns, strict=True)
 
-    def _judge(self, positions: Positions) -> list[Judgement]:
+    def _judge(self, positions: Array) -> list[Judgement]:
         columns = zip(self._free.items(), positions.T, strict=True)
         values = self._fixed | {name: values_at(free, at) for (name, free), at in columns if name in self._named}
         with np.errstate(all="ignore"):
             return [constraint.judge(values, ARRAYS) for constraint in self._constraints]
 
-    def _shortfalls(self, positions: Positions) -> Positions:
+    def _shortfalls(self, positions: Array) -> Array:
         """A row for each constraint, with 0 where it holds and infinity where it has no value."""
         rows = np.empty((len(self._constraints), len(positions)))
         for row, (holds, margin) in zip(rows, self._judge(positions), strict=True):
@@ -148,7 +148,7 @@ class Region:
         return rows
 
     @functools.cached_property
-    def _crowd(self) -> Positions:
+    def _crowd(self) -> Array:
         """Allowed positions from all over the region, or none if none can be found."""
         rng = np.random.default_rng(0)
         drawn = rng.random((FIRST_DRAWS, len(self._free)))
@@ -159,13 +159,13 @@ class Region:
             return rng.permutation(self.listed)[:CROWD]
         return self._narrowed(drawn, rng)
 
-    def _narrowed(self, crowd: Positions, rng: np.random.Generator) -> Positions:
+    def _narrowed(self, crowd: Array, rng: np.random.Generator) -> Array:
         scales = np.array([_typical(row) for row in self._shortfalls(crowd)])
 
-        def shortfall(positions: Positions) -> Positions:
+        def shortfall(positions: Array) -> Array:
             return np.asarray(np.sum(self._shortfalls(positions) / scales[:, None], axis=0))
 
-        def is_within_limit(positions: Positions) -> Mask:
+        def is_within_limit(positions: Array) -> Mask:
             return shortfall(positions) <= limit
 
         limit, stalls = math.inf, 0
@@ -180,14 +180,12 @@ class Region:
         crowd = crowd[self.allowed(crowd)]
         return self._spread(self._spread(crowd, self.allowed, rng), self.allowed, rng) if len(crowd) else crowd
 
-    def _spread(self, survivors: Positions, is_inside: Test, rng: np.random.Generator) -> Positions:
+    def _spread(self, survivors: Array, is_inside: Test, rng: np.random.Generator) -> Array:
         crowd = survivors[np.arange(CROWD) % len(survivors)]
         return self._walk(crowd, survivors, is_inside, MOVES_TO_NARROW, rng)
 
     @staticmethod
-    def _walk(
-        walkers: Positions, guides: Positions, is_inside: Test, moves: int, rng: np.random.Generator
-    ) -> Positions:
+    def _walk(walkers: Array, guides: Array, is_inside: Test, moves: int, rng: np.random.Generator) -> Array:
         """A move is as likely as its reverse, so walkers that are spread evenly stay so."""
         count, axes = walkers.shape
         for _ in range(moves):
@@ -201,7 +199,7 @@ class Region:
         return walkers
 
 
-def _typical(shortfalls: Positions) -> float:
+def _typical(shortfalls: Array) -> float:
     """Constraints are in different units, so each is measured against this."""
     measurable = shortfalls[(shortfalls > LEAST_SHORTFALL) & (shortfalls < np.inf)]
     return float(np.median(measurable)) if len(measurable) else YES_OR_NO_MARGIN
