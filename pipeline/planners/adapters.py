@@ -19,6 +19,7 @@ from pipeline.rules.guesses import guesses
 from pipeline.study.constraints import YES_OR_NO_MARGIN, Constraint
 from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import OTHER_SETTING_DISTANCE
+from pipeline.study.solver import Goal
 
 NOT_ASKED_FOR = ("start", PRIOR, REPEAT)  # The proposers of the candidates that do not come from the optimiser.
 # These optimisers know only the study's own points. A run up to this far outside is told as the nearest of them.
@@ -133,7 +134,9 @@ class OptunaPlanner(_AskTell):
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         if study.campaign.constraints and not hasattr(optuna.Trial, "set_constraint"):
             raise InputError(f"campaign.constraints needs Trial.set_constraint; upgrade Optuna {optuna.__version__}")
-        directions = ["maximize" if sign > 0 else "minimize" for sign in study.experiment.objectives.values()]
+        directions: list[Goal] = [
+            "maximize" if sign > 0 else "minimize" for sign in study.experiment.objectives.values()
+        ]
         self._optuna = optuna.create_study(sampler=self.sampler(study.campaign.seed), directions=directions)
         self._space: dict[str, Any] = {}
         for name, free in study.free.items():

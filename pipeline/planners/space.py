@@ -43,7 +43,7 @@ class Space:
         places = self.uniform(LANDING_PLACES, rng)
         features = self.features(places)
         nearness = 2 * self.features(positions) @ features.T - np.sum(features**2, axis=1)
-        inside = places[np.argmax(nearness, axis=1)]
+        inside: Array = places[np.argmax(nearness, axis=1)]
         others = places[rng.integers(len(places), size=len(inside))]
         scattered = inside + rng.uniform(0, SCATTER, (len(inside), 1)) * (others - inside) * ~self.categorical
         inside = np.where(self.allowed(scattered)[:, None], scattered, inside)

@@ -280,7 +280,7 @@ class CampaignSpec(Model):
         return {name: free.canonical(free.start) for name, free in self.free.items() if free.start is not None}
 
     def with_fixed(self, values: Mapping[str, Any]) -> Self:
-        fixed = {name: Parameter(value=value) for name, value in values.items()}
+        fixed = {name: Parameter.model_validate({"value": value}) for name, value in values.items()}
         return self.model_copy(update={"parameters": self.parameters | fixed})
 
     @property

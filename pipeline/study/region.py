@@ -54,12 +54,12 @@ def values_at(parameter: Parameter, positions: Array) -> NDArray[Any]:
     """`Parameter.from_unit` for many positions at once."""
     if choices := parameter.choices:
         is_numeric = all(isinstance(choice, int | float) for choice in choices)
-        table = np.fromiter(choices, float if is_numeric else object)
+        table: NDArray[Any] = np.fromiter(choices, float if is_numeric else object)
         return table[np.minimum(positions * len(choices), len(choices) - 1).astype(int)]
     first, last = parameter.ends
     scaled = first + positions * (last - first)
     values = np.clip(np.exp(scaled) if parameter.log else scaled, parameter.low, parameter.high)
-    if parameter.step:
+    if parameter.step and parameter.low is not None:
         places = np.minimum(np.round((values - parameter.low) / parameter.step), parameter.size - 1)
         return np.asarray(np.round(parameter.low + places * parameter.step, parameter.decimals))
     return np.asarray(np.round(values) if parameter.integer else values)
@@ -188,9 +188,10 @@ class Region:
     def _walk(walkers: Array, guides: Array, is_inside: Test, moves: int, rng: np.random.Generator) -> Array:
         """A move is as likely as its reverse, so walkers that are spread evenly stay so."""
         count, axes = walkers.shape
+        least, greatest = map(math.log, MOVE_SIZES)
         for _ in range(moves):
             first, second = guides[rng.integers(len(guides), size=(2, count))]
-            sizes = np.exp(rng.uniform(*np.log(MOVE_SIZES), (count, 1)))
+            sizes = np.exp(rng.uniform(least, greatest, (count, 1)))
             kind, few = rng.random((count, 1)), rng.random((count, axes)) < FEW_AXES / (axes + FEW_AXES)
             moved = walkers + sizes * (first - second) * (few | (kind > 0.5))
             moved = np.where(few & (kind < REDRAW_PROBABILITY), rng.random((count, axes)), moved)
