@@ -54,8 +54,8 @@ def values_at(parameter: Parameter, positions: Array) -> NDArray[Any]:
     """`Parameter.from_unit` for many positions at once."""
     if choices := parameter.choices:
         is_numeric = all(isinstance(choice, int | float) for choice in choices)
-        table: NDArray[Any] = np.fromiter(choices, float if is_numeric else object)
-        return table[np.minimum(positions * len(choices), len(choices) - 1).astype(int)]
+        table = np.fromiter(choices, float if is_numeric else object)
+        return np.asarray(table[np.minimum(positions * len(choices), len(choices) - 1).astype(int)])
     first, last = parameter.ends
     scaled = first + positions * (last - first)
     values = np.clip(np.exp(scaled) if parameter.log else scaled, parameter.low, parameter.high)
