@@ -1,5 +1,6 @@
 """What a campaign's rules have learnt, worked out again from its journal."""
 
+import itertools
 from typing import Any
 
 from pipeline.records.campaign import Campaign, Result
@@ -10,6 +11,8 @@ from pipeline.rules.learner import Learner, examples, rivals
 from pipeline.rules.threshold import learn_threshold
 from pipeline.study.abort import PRUNE
 from pipeline.study.model import CampaignSpec
+
+RUNS_PER_BATCH = 200
 
 
 def lessons_of(campaign: Campaign, history: History, number: int) -> Lessons:
@@ -53,10 +56,11 @@ def _pruning(spec: CampaignSpec, metric: str, runs: list[Experiment], history: H
 
 
 def _examples(campaign: Campaign, history: History, number: int) -> list[Experiment]:
-    """A lean history has no curves, so the journal is read again for the few runs that are learnt from."""
-    spec, earlier = campaign.spec, [run for run in history.unbarred if run.round < number]
-    needs_outputs = spec.experiment.has_front or spec.output_constraints  # To tell which runs those are.
-    wanted = {run.id: run.status for run in (earlier if needs_outputs else examples(earlier, spec))}
+    """A lean history has no curves or outputs, so the journal is read again. Few of its runs are held at a time."""
+    wanted = {run.id: run.status for run in history.unbarred if run.round < number}
     ended = (history.as_scored_now(entry.ended, entry.version) for entry in campaign.journal() if entry.ended)
-    whole = {run.id: run for run in ended if wanted.get(run.id) is run.status}
-    return examples([whole[name] for name in wanted if name in whole], spec)
+    kept: list[Experiment] = []
+    for batch in itertools.batched((run for run in ended if wanted.get(run.id) is run.status), RUNS_PER_BATCH):
+        runs = {run.id: run for run in (*kept, *batch)}
+        kept = examples(sorted(runs.values(), key=lambda run: run.order), campaign.spec)
+    return kept

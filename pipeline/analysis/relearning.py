@@ -83,7 +83,7 @@ class _Course:
         self._traces, self._new = recording.traces, new
         self._learner = Learner(spec.model_copy(update={"abort": new.model_copy(update={"rules": abort.rules})}))
         self._lessons = functools.lru_cache(maxsize=1)(self._learner.lessons)
-        self._values = _values_of(recording) if spec.experiment.has_front or spec.output_constraints else {}
+        self._values = _values_of(recording, spec) if spec.experiment.has_front or spec.output_constraints else {}
         self._inexact_from = math.inf  # The first round whose lessons rest on a thinned, lost or short trace.
 
     def stop(self, run: Experiment, otherwise: Stop | None) -> Stop | None:
@@ -104,9 +104,11 @@ class _Course:
         return stop._replace(is_estimate=True) if stop and is_estimate else stop
 
 
-def _values_of(recording: Recording) -> dict[str, dict[str, float]]:
+def _values_of(recording: Recording, spec: CampaignSpec) -> dict[str, dict[str, float]]:
     """By id, what shows whether a run was feasible. A lean history lacks it."""
-    return {entry.ended.id: entry.ended.values for entry in recording.campaign.journal() if entry.ended}
+    names = set(spec.experiment.objectives).union(*(each.names for each in spec.output_constraints))
+    runs = (entry.ended for entry in recording.campaign.journal() if entry.ended)
+    return {run.id: {name: value for name, value in run.values.items() if name in names} for run in runs}
 
 
 def _as_it_would_end(run: Experiment, stop: Stop | None, watch: Watch, values: dict[str, float]) -> Experiment:
