@@ -31,12 +31,12 @@ def half_width(spread: float, count: int, confidence: float) -> float:
     return float(special.stdtrit(count - 1, (1 + confidence) / 2)) * (spread / math.sqrt(count))
 
 
-def estimate(values: Sequence[float], confidence: float = CONFIDENCE, least_spread: float = 0) -> Estimate | None:
+def estimate(values: Sequence[float], least_spread: float = 0) -> Estimate | None:
     """The mean, with its interval if there are repeats. Their spread is taken to be at least `least_spread`."""
     if not values:
         return None
     mean = statistics.mean(map(float, values))
     if len(values) == 1:
         return {"mean": mean, "low": None, "high": None}
-    half = half_width(max(deviation(values), least_spread), len(values), confidence)
+    half = half_width(max(deviation(values), least_spread), len(values), CONFIDENCE)
     return {"mean": mean, "low": mean - half, "high": mean + half}

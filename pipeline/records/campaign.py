@@ -24,10 +24,6 @@ from pipeline.records.trace_index import TraceIndex
 from pipeline.study.base import Value
 from pipeline.study.model import CampaignSpec, Search
 
-# The champion won its race partly with the runs that it is judged by. An interval this wide holds its true score about
-# 95% of the time.
-CHAMPIONS_CONFIDENCE = 0.97
-
 
 class Sources(Record):
     """The user's files that a campaign depends on, with their hashes."""
@@ -73,7 +69,8 @@ class Champion(Record):
         score, scores, confirmed = run.score or 0.0, race.scores_of(run), None
         if race.is_noisy is False:
             confirmed = Confirmed(mean=score, low=score, high=score, runs=len(scores))
-        elif interval := estimate(scores, CHAMPIONS_CONFIDENCE, least_spread=race.noise):
+        # The pooled noise makes up for the champion having won partly with the runs that it is judged by.
+        elif interval := estimate(scores, least_spread=race.noise):
             confirmed = Confirmed.model_validate(interval | {"runs": len(scores), "lost": race.losses_of(run)})
         return cls(id=run.id, params=run.params, score=score, confirmed=confirmed)
 
