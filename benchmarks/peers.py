@@ -83,13 +83,13 @@ class Optuna(Peer):
             pruner=chosen,
         )
         self._pruned = optuna.trial.TrialState.PRUNED
-        self._space = {key: self._distribution(**bounds) for key, bounds in self.problem.space.items()}
+        self._space = {key: self.distribution(**bounds) for key, bounds in self.problem.space.items()}
         self._scores_lost_runs = sampler == "gp"
         self._lost: list[Any] = []  # They wait for a worst score.
         self._worst = -math.inf
 
     @staticmethod
-    def _distribution(choices: list[str] | None = None, integer: bool = False, **bounds: Any) -> Any:
+    def distribution(choices: list[str] | None = None, integer: bool = False, **bounds: Any) -> Any:
         from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
         if choices:
