@@ -8,6 +8,7 @@ import pytest
 
 from pipeline.planners import Planning
 from pipeline.planners.confirmation import next_wave, noise_test
+from pipeline.planners.observations import Observations
 from pipeline.records.campaign import Result
 from pipeline.records.history import History
 from pipeline.records.journal import Entry
@@ -88,6 +89,13 @@ def test_a_leader_that_diverges_with_other_seeds_is_passed_over():
     histories = [play(solver, seed, confirm=24) for seed in range(8)]
     flaky = [history for history in histories if history.race.is_noisy and history.leader.params["x"] > 0.7]
     assert flaky and all(history.champion.params["x"] <= 0.7 for history in flaky)
+
+
+def test_the_planner_is_told_of_the_noise():
+    for deviation in (0, 0.1):
+        history = play(noisy(deviation))
+        (seen := Observations(history.spec)).update(history)
+        assert (seen.outcomes["better"] - seen.outcomes["worse"]) / 2 == pytest.approx(deviation, rel=0.5)
 
 
 def test_a_spent_budget_of_hours_starts_no_race():

@@ -21,7 +21,7 @@ MAX_GUESSES = 500  # The latest so many pruned runs get a guess. The models leav
 
 # `merit` is the score, larger being better. `growth` is the logarithm of the most that a guarded metric grew in size.
 # `steps` is NaN for an earlier result that does not give them. `distance` is that of the run from its position.
-# A pruned run's merit is a guess, between `worse` and `better`, or NaN. A finished run's three are the same.
+# A pruned run's merit is a guess, between `worse` and `better`, or NaN. A finished run's differ by the noise.
 # A run was `cut_short` if it was stopped for being behind, and so sooner than for diverging, whichever it was doing.
 # `pace` is what such a metric would add to its `growth` if the run went on for as long again.
 # A run is `eligible` if it is known that nothing but its objectives could keep it from being the best.
@@ -78,11 +78,19 @@ class Observations:
             self._set_outcome(row, run, run.steps, is_earlier=history.version_of(run) < len(history.amendments))
             del self._waiting[row]
         self._guess()
+        self._allow_for_noise(history.race.noise)
 
     @property
     def telling(self) -> Mask:
         """The runs that have ended, but for the pruned ones without a guess."""
         return np.asarray(self.outcomes["ended"] & ~np.isnan(self.outcomes["merit"]))
+
+    def _allow_for_noise(self, noise: float) -> None:
+        """A noisy solver's score is as much in doubt as a guess is, by one standard deviation."""
+        done = self.outcomes["done"]
+        with np.errstate(over="ignore"):
+            for name, offset in (("worse", -noise), ("better", noise)):
+                self.outcomes[name][done] = np.nan_to_num(self.outcomes["merit"][done] + offset)
 
     def _guess(self) -> None:
         """Each new result may change what the pruned runs' curves suggest."""

@@ -69,8 +69,7 @@ class Champion(Record):
         score, scores, confirmed = run.score or 0.0, race.scores_of(run), None
         if race.is_noisy is False:
             confirmed = Confirmed(mean=score, low=score, high=score, runs=len(scores))
-        # The pooled noise makes up for the champion having won partly with the runs that it is judged by.
-        elif interval := estimate(scores, least_spread=race.noise):
+        elif interval := estimate(scores, race.least_spread_of(run)):
             confirmed = Confirmed.model_validate(interval | {"runs": len(scores), "lost": race.losses_of(run)})
         return cls(id=run.id, params=run.params, score=score, confirmed=confirmed)
 

@@ -18,6 +18,7 @@ from pipeline.study.model import CampaignSpec
 
 ROUNDING = 1e-9  # Values that differ by less than this share are the same: a parallel sum may differ so much.
 MIN_REPEATS = 3  # Of a noisy champion. Fewer give an interval too wide to say anything.
+MAX_WIDENING = 2  # Other runs may be far noisier than the champion, and widen its interval no more than this.
 CLEAR_LEAD = 4  # The ranking is in doubt unless the champion leads by so many standard errors...
 NEGLIGIBLE_NOISE = 1e-3  # ...or the noise is less than this share of its lead over the median run.
 
@@ -73,6 +74,11 @@ class Race:
         if not (freedom and self.is_noisy):
             return 0.0
         return math.hypot(*(deviation(sample) * math.sqrt((len(sample) - 1) / freedom) for sample in samples))
+
+    def least_spread_of(self, run: Experiment) -> float:
+        """A champion has won partly with the runs that it is judged by. Heeding the pooled noise makes up for that."""
+        own = deviation(self.scores_of(run) or [0.0])
+        return min(self.noise, MAX_WIDENING * own) if own else self.noise
 
     @cached_property
     def runs(self) -> list[Experiment]:
