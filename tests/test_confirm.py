@@ -1,20 +1,24 @@
 """Confirming runs: the test for noise, the race, and what they leave on disk."""
 
+import math
 import random
 import statistics
 
 import numpy as np
 import pytest
 
+from pipeline.analysis.noise import caveats
 from pipeline.planners import Planning
 from pipeline.planners.confirmation import next_wave, noise_test
 from pipeline.planners.observations import Observations
 from pipeline.records.campaign import Result
+from pipeline.records.experiment import Status
 from pipeline.records.history import History
 from pipeline.records.journal import Entry
 from pipeline.records.lean import LeanHistory
+from pipeline.records.race import deciding_values
 from tests.simulated_nodes import Nodes, SimulatedJob, campaign_in
-from tests.support import MOODY, SOLVERS, ended, rows, run, sets, spec, summary
+from tests.support import MOODY, SOLVERS, candidates, ended, rows, run, sets, spec, summary
 
 
 def noisy(deviation, mean=lambda x: -((x - 0.3) ** 2)):
@@ -91,6 +95,48 @@ def test_a_leader_that_diverges_with_other_seeds_is_passed_over():
     assert flaky and all(history.champion.params["x"] <= 0.7 for history in flaky)
 
 
+def failing(history, *numbers):
+    """Has the confirming runs with these numbers fail."""
+    add = history.add
+
+    def add_or_fail(run):
+        fails = run.confirming and run.confirming.number in numbers
+        return add(run.model_copy(update={"status": Status.FAILED, "score": None}) if fails else run)
+
+    history.add = add_or_fail
+    return history
+
+
+def test_a_failed_test_is_made_again_and_is_no_sign_of_noise():
+    result = Result.of(play(noisy(0), history=failing(History(spec()), 1)))
+    assert (result.is_noisy, result.confirming_runs) == (False, 2)
+
+
+def test_one_failed_repeat_does_not_cost_the_best_run_its_place_and_can_be_retried():
+    history = play(noisy(0.01, lambda x: x), space={"x": {"choices": [0, 1, 100]}}, history=failing(History(spec()), 2))
+    assert history.champion.params == {"x": 100}
+    failed = history.confirmations.ended[1]
+    history.take(Entry(retried=[failed.as_candidate()]))
+    assert history.conclusion()[0] == "incomplete" and [each.id for each in history.race.pending] == [failed.id]
+
+
+def test_a_coarse_score_that_agrees_is_checked_by_the_other_values_and_alone_gets_no_interval():
+    accuracy = ended(candidates(0, 1)[0], 49 / 50, metrics={"loss": 0.1234567891})
+    assert deciding_values(accuracy, spec()).keys() == {"score", "loss"}
+    assert deciding_values(accuracy.model_copy(update={"score": math.pi}), spec()).keys() == {"score"}
+    confirmed = Result.of(play(lambda x, rng: round(50 * x) / 50)).champion.confirmed
+    assert confirmed.low is confirmed.high is None
+
+
+def test_a_champion_that_could_not_be_tested_is_doubted():
+    history = play(noisy(0.1), core_hours=0.01)
+    assert "not tested for noise" in next(caveats(Result.of(history), history))
+
+
+def test_the_largest_scores_can_be_raced():
+    assert play(lambda x, rng: rng.choice([-1, 1]) * rng.uniform(1e308, 1.7e308)).champion
+
+
 def test_the_planner_is_told_of_the_noise():
     for deviation in (0, 0.1):
         history = play(noisy(deviation))
@@ -142,6 +188,11 @@ def test_neither_timing_nor_the_ends_of_jobs_change_a_race_and_its_winner_has_ar
         assert np.load(campaign.path / "champion.npz")["field"][0] == first.champion.params["x"]
         assert {path.stem for path in campaign.path.glob("outputs/*")} == {history.champion.id, history.leader.id}
         assert campaign.outputs.description(history.champion.id)
+    # A search that goes on ends the race for the time being, which must not cost its winner the arrays.
+    history.add(ended(candidates(3, 2)[0], -9))
+    history.plan(candidates(3, 2))
+    campaign.settle(history)
+    assert history.champion is history.leader and campaign.outputs.path(first.champion.id).exists()
 
 
 def test_a_campaign_with_overlap_has_its_race_too(tmp_path, monkeypatch):

@@ -13,12 +13,22 @@ def reaches_target(score: float | None, history: History) -> bool:
 
 def caveats(result: Result, history: History) -> Iterator[str]:
     champion, leader = result.champion, history.leader
-    if not (champion and leader and result.is_noisy):
+    if not (champion and leader):
         return
+    race = history.race
+    if result.is_noisy is None and history.spec.campaign.confirm != 0 and result.status is CampaignStatus.DONE:
+        yield f"the solver was not tested for noise, so its champion may be lucky: {_why_unconfirmed(result, history)}"
+    if not result.is_noisy:
+        return
+    if champion.id != leader.id and race.losses_of(leader):
+        yield (
+            f"the best score, {leader.score:.5g} of {leader.id}, was passed over. {race.losses_of(leader)} of that "
+            "run's repeats gave no score or broke a constraint. If the machine was at fault, use --retry-failed"
+        )
     if champion.confirmed is None:
         what = "the front's values" if history.spec.experiment.has_front else f"the score of the champion {champion.id}"
         yield f"the solver is noisy and {what} may be lucky: {_why_unconfirmed(result, history)}"
-    if lost := history.race.losses_of(history.champion or leader):
+    if lost := race.losses_of(history.champion or leader):
         total = lost + (champion.confirmed.runs if champion.confirmed else 0)
         yield (
             f"{lost} of the {total} confirming runs of the champion {champion.id} gave no score or broke a constraint. "
@@ -32,7 +42,7 @@ def caveats(result: Result, history: History) -> Iterator[str]:
 
 
 def _why_unconfirmed(result: Result, history: History) -> str:
-    if history.spec.experiment.has_front:
+    if history.spec.experiment.has_front and result.is_noisy:
         return "with several objectives, runs are not confirmed"
     if result.status is not CampaignStatus.DONE:
         return "the campaign has not got as far as confirming it"

@@ -28,17 +28,12 @@ class Analyzer:
         """Take the outcomes into the history, which ranks them. Only the best runs' output is kept."""
         campaign, history = self._folder.campaigns[state["campaign"]], self._histories[state["campaign"]]
         history.update(state["outcomes"])
-        self._describe_champion(campaign, history, state["champion_output"], state["store"])
+        champion, held = history.champion, state["champion_output"]
+        has_arrays = champion is not None and champion.has_output and not campaign.outputs.is_lost(champion)
+        if champion and has_arrays and (held or campaign.outputs.description(champion.id) is None):
+            self._describe_output(campaign, champion.id, held, state["store"])
         over = campaign.settle(history)
-        if over:  # The winner of a race gets its arrays only now.
-            self._describe_champion(campaign, history, None, state["store"])
         return {"candidates": [], "outcomes": [], "champion_output": None, "over": over}
-
-    def _describe_champion(self, campaign: Campaign, history: History, held: HeldOutput | None, address: str) -> None:
-        run = history.champion
-        has_arrays = run is not None and run.has_output and not campaign.outputs.is_lost(run)
-        if run and has_arrays and (held or campaign.outputs.description(run.id) is None):
-            self._describe_output(campaign, run.id, held, address)
 
     def _describe_output(self, campaign: Campaign, champion: str, held: HeldOutput | None, address: str) -> None:
         """Read the arrays by their key. Those that the DDict had no room for, or an earlier job made, are in a file."""

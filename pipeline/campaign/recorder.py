@@ -35,8 +35,8 @@ class Recorder:
     def score_to_match(self, candidate: Candidate) -> float | None:
         """The arrays of a run that scores worse cannot be wanted. None if those of any run may be."""
         solver = self._campaign.spec.experiment
-        if candidate.confirming:  # They stand in for the original's, if those are gone.
-            return solver.sign * math.inf if self._campaign.outputs.path(candidate.original).exists() else None
+        if candidate.confirming:
+            return None if self._lacks_output(candidate) else solver.sign * math.inf
         return self._front[0].score if self._front and not solver.has_front else None
 
     def hand_over(self) -> tuple[list[Entry], HeldOutput | None]:
@@ -59,8 +59,10 @@ class Recorder:
         self._front = front_of([*former, *(run for run in results if is_feasible(run, spec))], spec)
         kept = {run.id for run in self._front}
         for ended in batch:
-            if ended.run.id in kept or (ended.run.confirming and is_feasible(ended.run, spec)):
+            if ended.run.id in kept:
                 self._keep_output(ended)
+            elif ended.run.confirming and is_feasible(ended.run, spec) and self._lacks_output(ended.run):
+                self._stand_in(ended)
             else:
                 self._drop_output(ended)
         has_changed = kept != {run.id for run in former}
@@ -101,6 +103,18 @@ class Recorder:
             unwanted, self._leaders_output = self._leaders_output, ended.held
         if unwanted:
             self._store.free(unwanted)
+
+    def _lacks_output(self, repeat: Candidate) -> bool:
+        return not self._campaign.outputs.path(repeat.original).exists()
+
+    def _stand_in(self, ended: Ended) -> None:
+        """A run that may yet win the race has had its arrays freed, so it takes those of this repeat."""
+        path = self._campaign.outputs.path
+        if ended.held:
+            write_atomically(path(ended.run.original), self._store.read(ended.held))
+            self._store.free(ended.held)
+        elif ended.output_stored:
+            path(ended.run.id).rename(path(ended.run.original))
 
     def _drop_output(self, ended: Ended) -> None:
         if ended.held:

@@ -67,7 +67,7 @@ def _require_no_job_on_failures(folder: Folder, campaigns: list[Campaign]) -> No
 
 def _drop_stale_aborts(folder: Folder) -> None:
     for name, experiment in folder.aborts.pending():
-        if name not in folder.campaigns or experiment not in folder.campaigns[name].history().pending:
+        if name not in folder.campaigns or experiment not in folder.campaigns[name].history().unfinished:
             folder.aborts.remove(name, experiment)
 
 

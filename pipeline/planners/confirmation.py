@@ -46,14 +46,12 @@ def next_wave(history: History) -> list[Candidate]:
 
 
 def _ranked(history: History, race: Race, optimism: float) -> list[Experiment]:
-    """The runs that may be champion, the most promising first. One that a repeat has lost comes after the others."""
+    """The runs that may be champion, the most promising first. The unreliable ones come last."""
     from pipeline.planners.expectation import expected_merits  # It brings SciPy, which an exact solver does without.
 
     runs, means, deviations = expected_merits(history, race)
-    losses = [race.losses_of(run) / (1 + race.losses_of(run) + len(race.scores_of(run))) for run in runs]
-    return [
-        runs[index] for index in np.lexsort((-means - optimism * deviations, losses)) if history.may_lead(runs[index])
-    ]
+    order = np.lexsort((-means - optimism * deviations, [race.is_unreliable(run) for run in runs]))
+    return [runs[index] for index in order if history.may_lead(runs[index])]
 
 
 def _repeats(history: History, runs: list[Experiment]) -> list[Candidate]:

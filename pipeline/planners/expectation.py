@@ -27,8 +27,8 @@ def expected_merits(history: History, race: Race) -> tuple[list[Experiment], Arr
     unit = np.abs(merits).max() or 1.0
     gaps = merits.max() / unit - merits / unit
     scale = max(LINEAR_WITHIN * (race.noise / unit), np.quantile(gaps, MIN_SCALE))
-    if not (scale and gaps.any()):
-        return runs, np.array([sign * np.mean(sample) for sample in samples]), np.zeros(len(runs))
+    if not (0 < scale < np.inf and gaps.any()):
+        return runs, np.array([sign * np.mean(np.divide(sample, unit)) for sample in samples]), np.zeros(len(runs))
     values = -np.arcsinh(gaps / scale)
     values = (values - values.mean()) / values.std()
     points = _features(space, runs)

@@ -68,7 +68,8 @@ class Champion(Record):
     def of(cls, run: Experiment, race: Race) -> "Champion":
         score, scores, confirmed = run.score or 0.0, race.scores_of(run), None
         if race.is_noisy is False:
-            confirmed = Confirmed(mean=score, low=score, high=score, runs=len(scores))
+            end = score if race.is_surely_exact else None
+            confirmed = Confirmed(mean=score, low=end, high=end, runs=len(scores))
         elif interval := estimate(scores, race.least_spread_of(run)):
             confirmed = Confirmed.model_validate(interval | {"runs": len(scores), "lost": race.losses_of(run)})
         return cls(id=run.id, params=run.params, score=score, confirmed=confirmed)
@@ -234,7 +235,7 @@ class Campaign:
             yield f"{self.result_path.name} is damaged. No run is lost with it, as the result follows from the journal"
         yield from self.outputs.damage()
         # A job may have freed the output since `history` was read, for a better run's.
-        if (best := history.leader) and self.outputs.is_lost(best) and self.history().champion == best:
+        if (best := history.champion) and self.outputs.is_lost(best) and self.history().champion == best:
             yield f"the arrays of the champion {best.id} are not on disk; `python -m pipeline rerun` makes them anew"
 
     def _shortfall(self, history: History) -> str | None:
@@ -284,12 +285,11 @@ class Campaign:
     def retry_failed(self) -> None:
         """Put the failed runs back among those that are pending. No job may be at work on the campaign."""
         history = self.history()
-        failed = {run.id for run in history.experiments if run.status is Status.FAILED and history.could_run(run)}
-        if failed:
+        runs = [*filter(history.could_run, history.experiments), *history.confirmations.ended]
+        if retried := [run.as_candidate() for run in runs if run.status is Status.FAILED]:
             self.require_lease()
             self._note_shortfall(history)
             self.result_path.unlink(missing_ok=True)
-            retried = [each for each in history.candidates if each.id in failed]
             Writer(self.journal_path).append(Entry(retried=retried, round_size=history.round_size))
 
     def give_up(self, status: CampaignStatus, reason: str) -> None:
@@ -312,11 +312,10 @@ class Campaign:
         # A later amendment may undo the one that took the lead from a champion.
         for amendment in self.frozen.amendments:
             kept.update([amendment.former_champion or "", *amendment.former_front])
-        if over and champion:
-            self.outputs.stand_in(champion, [run for run in repeats if run.original == champion.id])
+        if not over:  # Any run that is repeated may yet win the race.
+            kept.update(each.original for each in [*repeats, *history.confirmations.pending.values()])
         self.outputs.link_champion(champion)
-        spent = {run.id for run in repeats} if over else set()
-        self.outputs.free(lambda name: (history.has_result(name) or name in spent) and name not in kept)
+        self.outputs.free(lambda name: history.has_result(name) and name not in kept)
         if over and self.spec.experiment.keep_runs == "best":
             for run in repeats:
                 if champion is history.leader or not (champion and run.original == champion.id):

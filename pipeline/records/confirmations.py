@@ -16,17 +16,25 @@ class Confirmations:
             self.pending[candidate.id] = candidate
 
     def add(self, run: Experiment, is_feasible: bool) -> bool:
-        """Take in a run that ended, and say if it is news. Interrupted, it waits."""
+        """Take in a run that ended, and say if it is news. Interrupted, it waits. A failure may have been retried."""
         if run.status is Status.INTERRUPTED:
             self.plan(run.as_candidate())
             return True
-        if run.id in self._ended:
+        if (before := self._ended.get(run.id)) and (before.status is not Status.FAILED or before == run):
             return False
+        self.not_feasible.discard(run.id)
         self.pending.pop(run.id, None)
         self._ended[run.id] = run
         if not is_feasible:
             self.not_feasible.add(run.id)
         return True
+
+    def retry(self, candidate: Candidate) -> None:
+        """Take back a failure."""
+        if (run := self._ended.get(candidate.id)) and run.status is Status.FAILED:
+            del self._ended[run.id]
+            self.not_feasible.remove(run.id)
+            self.plan(candidate)
 
     def result_of(self, experiment: str) -> Experiment | None:
         return self._ended.get(experiment)

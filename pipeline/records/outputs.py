@@ -96,12 +96,6 @@ class Outputs:
         else:
             self._link.unlink(missing_ok=True)
 
-    def stand_in(self, champion: Experiment, repeats: list[Experiment]) -> None:
-        """A champion that was not the best run has lost its own arrays, so it takes those of a confirming run."""
-        paths = (path for run in repeats if (path := self.path(run.id)).exists())
-        if self.is_lost(champion) and (found := next(paths, None)):
-            found.rename(self.path(champion.id))
-
     def free(self, is_beaten: Callable[[str], bool]) -> None:
         """Free the files of beaten runs. A run without a result may be the best, whose lines have been lost."""
         for path in self._folder.glob("*.npz"):

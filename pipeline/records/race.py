@@ -4,29 +4,46 @@ The first confirming run tests for noise. If there is any, the leading runs are 
 is the *race*. `planners.confirmation` chooses its runs, and always ends with its favourite.
 """
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
+from fractions import Fraction
 from functools import cached_property
 
 from pipeline.intervals import deviation
+from pipeline.records.amendment import Bar
 from pipeline.records.confirmations import number_of
-from pipeline.records.experiment import Candidate, Experiment, StopCause
+from pipeline.records.experiment import Candidate, Experiment, Status, StopCause
 from pipeline.records.standing import Standing
 from pipeline.study.model import CampaignSpec
 
 ROUNDING = 1e-9  # Values that differ by less than this share are the same: a parallel sum may differ so much.
+MOST_CASES, COARSE_TO = 10_000, 1e-14  # A coarse value is a fraction of at most so many cases, to this precision.
+MAX_TESTS = 2  # A test for noise that fails may have met the machine's trouble, so it is made once more.
 MIN_REPEATS = 3  # Of a noisy champion. Fewer give an interval too wide to say anything.
+MIN_LOSSES, LOST_SHARE = 2, 0.3  # A run that is lost in so many of its repeats goes behind the others.
 MAX_WIDENING = 2  # Other runs may be far noisier than the champion, and widen its interval no more than this.
 CLEAR_LEAD = 4  # The ranking is in doubt unless the champion leads by so many standard errors...
 NEGLIGIBLE_NOISE = 1e-3  # ...or the noise is less than this share of its lead over the median run.
 
 
 def deciding_values(run: Experiment, spec: CampaignSpec) -> dict[str, float]:
-    """Those in which a repeat of an exact solver must agree. Others may be timings. The run must not be lean."""
+    """Those in which a repeat of an exact solver must agree. The run must not be lean.
+
+    The values that the study does not name may be timings. They are needed only if the others could agree by chance.
+    """
     names = {*spec.experiment.objectives, *spec.abort.watched}.union(*(each.names for each in spec.output_constraints))
-    return {name: value for name, value in run.values.items() if name in names and math.isfinite(value)}
+    values = {name: value for name, value in run.values.items() if math.isfinite(value)}
+    named = {name: value for name, value in values.items() if name in names}
+    is_too_little = named.keys() <= spec.experiment.objectives.keys() and all(map(_is_coarse, named.values()))
+    return values if is_too_little else named
+
+
+def _is_coarse(value: float) -> bool:
+    """Whether it looks like a count, or a share of a few cases such as an accuracy."""
+    return math.isclose(Fraction(value).limit_denominator(MOST_CASES), value, rel_tol=COARSE_TO)
 
 
 class Race:
@@ -55,16 +72,36 @@ class Race:
     def losses_of(self, run: Experiment) -> int:
         return sum(each.id in self._not_feasible for each in self._repeats.get(run.id, ()))
 
+    def is_unreliable(self, run: Experiment) -> bool:
+        """Whether it was lost too often for that to be the machine's doing."""
+        losses = self.losses_of(run)
+        return losses >= MIN_LOSSES and losses >= LOST_SHARE * (losses + len(self.scores_of(run)))
+
     @property
     def repeated(self) -> list[Experiment]:
         """The runs that have been repeated."""
         return [run for name in self._repeats if (run := self._results.get(name))]
 
     @cached_property
+    def _tests(self) -> list[Experiment]:
+        """The repeats that bear on whether the solver is noisy: also those of a run that has since been barred."""
+        barred = self._standing.barred
+        return [run for run in self._standing.confirmations.ended if barred.get(run.original) is not Bar.SOLVER]
+
+    @cached_property
     def is_noisy(self) -> bool | None:
-        """None if no repeat has ended."""
-        repeats = [run for runs in self._repeats.values() for run in runs]
-        return any(run.id in self._not_feasible or _differs(run) for run in repeats) if repeats else None
+        """None if no repeat has shown it. One failure does not, and nor does a person's abort."""
+        failures = sum(run.status is Status.FAILED and not run.infeasible for run in self._tests)
+        told = [run for run in self._tests if _tells(run)]
+        if failures >= MAX_TESTS or any(run.status is not Status.DONE or _differs(run) for run in told):
+            return True
+        return False if told else None
+
+    @property
+    def is_surely_exact(self) -> bool:
+        """Coarse values may have agreed by chance."""
+        expected = (run.confirming.expected.values() for run in self._tests if run.confirming and _tells(run))
+        return self.is_noisy is False and not all(map(_is_coarse, itertools.chain(*expected)))
 
     @property
     def noise(self) -> float:
@@ -96,8 +133,9 @@ class Race:
     def budget(self) -> int:
         """The most runs that the race may have. The test for noise has been paid from `confirm` too."""
         standing = self._standing
-        was_tested_earlier = bool(self._ended) and self._ended[0] not in self.runs
-        return standing.spec.campaign.confirming_runs(standing.planned) - was_tested_earlier
+        tests = self._tests[: 1 if self._tests and _tells(self._tests[0]) else MAX_TESTS]
+        earlier_tests = sum(run not in self.runs for run in tests)
+        return max(standing.spec.campaign.confirming_runs(standing.planned) - earlier_tests, 0)
 
     @property
     def next_number(self) -> int:
@@ -106,7 +144,7 @@ class Race:
 
     @property
     def is_untested(self) -> bool:
-        return not (self._ended or self.pending)
+        return self.is_noisy is None and not self.pending and len(self._tests) < MAX_TESTS
 
     @property
     def owes_runs(self) -> bool:
@@ -142,8 +180,13 @@ class Race:
         return False
 
 
+def _tells(repeat: Experiment) -> bool:
+    return repeat.cause is not StopCause.MANUAL and (repeat.status is not Status.FAILED or repeat.infeasible)
+
+
 def _differs(repeat: Experiment) -> bool:
-    expected, values = repeat.confirming.expected if repeat.confirming else {}, repeat.values
+    """If an amendment has given it another score, the one that it had is among its outputs."""
+    expected, values = repeat.confirming.expected if repeat.confirming else {}, repeat.values | repeat.outputs
     return not all(
         math.isclose(values.get(name, math.nan), value, rel_tol=ROUNDING) for name, value in expected.items()
     )

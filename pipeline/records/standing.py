@@ -73,7 +73,9 @@ class Standing:
         if entry.control:
             self._pay_for(entry.control)
         for candidate in entry.retried or ():
-            if candidate.id in self._failed:
+            if candidate.confirming:
+                self.confirmations.retry(candidate)
+            elif candidate.id in self._failed:
                 self._retry(candidate)
 
     def as_scored_now(self, run: Experiment, version: int | None) -> Experiment:
