@@ -25,6 +25,7 @@ BOUNDARY_POWER = 4  # The higher, the more closely that penalty keeps to the bou
 
 # The batch.
 MAX_PICKS = 64  # Picks that maximise the acquisition function, and pending runs heeded: each costs an update.
+SURELY_KEPT = 0.9  # A constraint's model is spared that update if the pick is this likely to keep it.
 GREEDY_PICKS = 2  # The first so many of a batch are greedy.
 GREEDY_PERIOD = 3  # With runs pending, picks come one at a time, and one in so many is greedy.
 SPARES_PER_PICK = 100  # For a larger batch, MAX_PICKS times this many points are drawn around the picks.
@@ -63,11 +64,12 @@ class Acquisition:
             self._improvement = ScoreImprovement(surrogate.score, surrogate.incumbent, points)
         self._instability = Posterior(surrogate.instability, points) if surrogate.instability else None
         self._violations = [Posterior(model, points) for model in surrogate.violations]
-        self._count = len(points)
+        # Of the probability that a constraint on outputs holds, with a row for each.
+        self._log_kept = np.reshape([each.log_probability_below_zero() for each in self._violations], (-1, len(points)))
 
     def log_values(self, exploration: float, penalty: Array | float = 0.0) -> Array:
         log_stability = self._log_stability()
-        log_weights = self._log_kept() - penalty
+        log_weights = self._log_kept.sum(axis=0) - penalty
         if self._improvement:
             expected_cost = LOST_RUN_COST + (1 - LOST_RUN_COST) * np.exp(log_stability)
             log_weights += FEASIBILITY_EXPONENT * log_stability - np.log(expected_cost)
@@ -80,18 +82,18 @@ class Acquisition:
     def add_pending(self, index: int) -> None:
         """Suppose that a run at this point will give the posterior mean, as the "kriging believer" does."""
         if self._improvement:
-            self._improvement.add_pending(index, np.exp(self._log_stability()[index] + self._log_kept()[index]))
+            log_feasibility = self._log_stability()[index] + self._log_kept[:, index].sum()
+            self._improvement.add_pending(index, np.exp(log_feasibility))
         if self._instability:
             self._instability.add_pending(index)
-        for violation in self._violations:
-            violation.add_pending(index)
+        for row in np.flatnonzero(self._log_kept[:, index] < np.log(SURELY_KEPT)):
+            self._violations[row].add_pending(index)
+            self._log_kept[row] = self._violations[row].log_probability_below_zero()
 
     def _log_stability(self) -> Array:
-        return self._instability.log_probability_below_zero() if self._instability else np.zeros(self._count)
-
-    def _log_kept(self) -> Array:
-        """Of the probability that every constraint on outputs holds."""
-        return sum((each.log_probability_below_zero() for each in self._violations), np.zeros(self._count))
+        return (
+            self._instability.log_probability_below_zero() if self._instability else np.zeros(self._log_kept.shape[1])
+        )
 
 
 def ranked_positions(surrogate: Surrogate, space: Space, pending: Array, rng: np.random.Generator) -> Iterator[Array]:

@@ -5,9 +5,9 @@ import numpy as np
 from pipeline.planners.gaussian_process import Array, GaussianProcess, Mask, Prior
 
 LINEAR_UP_TO = 3  # Violations are taken as they are up to about this many typical ones, and by their logarithm beyond.
-VIOLATION_VARIANCE = 2.0  # The prior's, with violations scaled to a root mean square of 1.
+VIOLATION_VARIANCE = 1.0  # The prior's, with violations scaled to a root mean square of 1.
 VIOLATION_SLOPE = 3.0
-UNKNOWN_VARIANCE = 0.05  # Of the violation that stands in for an unknown one.
+UNKNOWN_VARIANCE = 0.2  # Of the violation that stands in for an unknown one.
 
 
 def scaled_violations(margins: Array, broken: Mask) -> Array:

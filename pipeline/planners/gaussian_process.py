@@ -201,6 +201,7 @@ class Posterior:
     def __init__(self, model: GaussianProcess, points: Array) -> None:
         self.mean, self.variance, self._basis = model.predict(points)
         self._model, self._points = model, points
+        self._pending = np.empty((0, len(points)))  # More rows of the basis, which is too large to copy for each.
 
     def log_probability_below_zero(self) -> Array:
         return np.asarray(special.log_ndtr(-self.mean / np.sqrt(self.variance + self._model.noise_variance)))
@@ -208,7 +209,7 @@ class Posterior:
     def add_pending(self, index: int) -> None:
         """Lower the variance as a result at this point will. The mean stays as it is."""
         prior_covariance = self._model.kernel(self._points[[index]], self._points)[0]
-        covariance = prior_covariance - self._basis[:, index] @ self._basis
+        covariance = prior_covariance - self._basis[:, index] @ self._basis - self._pending[:, index] @ self._pending
         row = covariance / np.sqrt(self.variance[index] + self._model.noise_variance / PENDING_NOISE_DIVISOR)
         self.variance = np.maximum(self.variance - row**2, MIN_VARIANCE)
-        self._basis = np.vstack([self._basis, row])
+        self._pending = np.vstack([self._pending, row])

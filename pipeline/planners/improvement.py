@@ -12,8 +12,7 @@ ASYMPTOTIC_BELOW_Z = -5  # Below this z-score, an approximation takes over, as t
 FRONT_EXPLORATION = 0.6  # Multiplies the posteriors' standard deviations. No pick for a front is greedy.
 MAX_BOXES = 200  # Beyond so many, the smallest are left out. Their number soars with that of the objectives.
 CEILING = 10  # Boxes end this many standard deviations of an objective above the front.
-REFRESHED_AT_ONCE = 48  # The points whose expected improvement is brought up to date together.
-BELIEVED_FEASIBILITY = 0.3  # A pending run joins the front if it is at least so likely to be feasible.
+REFRESHED_AT_ONCE = 32  # The points whose expected improvement is brought up to date together.
 
 
 class ScoreImprovement:
@@ -53,8 +52,8 @@ class FrontImprovement:
         return values
 
     def add_pending(self, index: int, feasibility: float) -> None:
-        if feasibility >= BELIEVED_FEASIBILITY:
-            self._open.cover(np.array([objective.mean[index] for objective in self._objectives]))
+        """It joins the front however small its `feasibility`, or a whole batch would go on the same gamble."""
+        self._open.cover(np.array([objective.mean[index] for objective in self._objectives]))
         for objective in self._objectives:
             objective.add_pending(index)
         self._is_stale[:] = True

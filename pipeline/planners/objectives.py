@@ -10,12 +10,11 @@ from pipeline.planners.gaussian_process import Array, GaussianProcess, Prior
 LINEAR_EXTENTS = 1.0  # From about this many extents behind the front, values count by their logarithm.
 # A reference point close behind the front would keep that from growing longer.
 REFERENCE_QUANTILE = 0.1  # So it lies behind this quantile of the values too...
-REFERENCE_MARGIN = 0.4  # ...by this share of the distance from there to the best.
+REFERENCE_MARGIN = 0.3  # ...by this share of the distance from there to the best.
 
 # In standard deviations of an objective.
 OBJECTIVE_VARIANCE = 2.5
 OBJECTIVE_SLOPE = 3.0
-OBJECTIVE_MEAN = 0.0
 
 
 @dataclass(frozen=True)
@@ -42,4 +41,4 @@ def scaled_objective(merits: Array, on_front: Array) -> Array:
 
 
 def objective_prior(values: Array) -> Prior:
-    return Prior(mean=values.mean() + OBJECTIVE_MEAN, variance=OBJECTIVE_VARIANCE, slope=OBJECTIVE_SLOPE)
+    return Prior(mean=values.mean(), variance=OBJECTIVE_VARIANCE, slope=OBJECTIVE_SLOPE)
