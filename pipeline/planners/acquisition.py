@@ -77,7 +77,7 @@ class Acquisition:
         if self._instability:
             # With nothing to improve on yet, look for feasible points where the model's standard deviation is large.
             log_weights += log_stability + np.log(self._instability.variance) / 2
-        return log_weights
+        return np.asarray(log_weights)
 
     def add_pending(self, index: int) -> None:
         """Suppose that a run at this point will give the posterior mean, as the "kriging believer" does."""
