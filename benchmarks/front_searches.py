@@ -168,6 +168,5 @@ FRONT_PEERS: dict[str, Callable[[str, int, list[float]], OptunaFront]] = {
     "tpe": lambda *problem: OptunaFront(*problem, "tpe"),
     "nsga2": lambda *problem: OptunaFront(*problem, "nsga2"),
     "gp": lambda *problem: OptunaFront(*problem, "gp"),
-    "tpe/worst": lambda *problem: OptunaFront(*problem, "tpe", as_constraint=False),
     "gp/worst": lambda *problem: OptunaFront(*problem, "gp", as_constraint=False),
 }

@@ -5,16 +5,14 @@ OMP_NUM_THREADS=1 python -m benchmarks.fronts [--problems tuning osy] [--planner
 It needs the `bench` extra. `--planners` chooses what to run, and the table also shows the peers that the cache has.
 """
 
-import argparse
 import math
 import statistics
 import time
-from pathlib import Path
 from typing import Any
 
 from benchmarks.front_problems import FRONT_PROBLEMS
 from benchmarks.front_searches import FRONT_PEERS, SHARE_WANTED, FrontCampaign, survey
-from benchmarks.planners import Cache
+from benchmarks.planners import Cache, parser_for
 from benchmarks.simulation import BUDGETS, ROUND_SIZE, Result, Search, cost, described
 from pipeline.report.terminal import show_table
 
@@ -75,7 +73,7 @@ def shown(courses: list[Course]) -> str:
     if any(result.hit for result in results):
         return described(results)
     steps, share = map(statistics.mean, zip(*(course[-1] for course in courses), strict=True))
-    return f"{share:.0%} at {steps:.0f} (0/{len(courses)})"
+    return f"{share:.1%} at {steps:.0f} (0/{len(courses)})"
 
 
 def compared(courses: Courses) -> list[str | None]:
@@ -91,7 +89,7 @@ def compared(courses: Courses) -> list[str | None]:
     by_peer = [results_at(share, seeds) for seeds in peers]
     arrived = [results for results in by_peer if any(result.hit for result in results)]
     best_peer = min(statistics.mean(result.steps for result in results) for results in arrived)
-    return [f"{share:.0%}", f"{cost(results_at(share, courses[OURS])) / best_peer:.2f}"]
+    return [f"{share:.1%}", f"{cost(results_at(share, courses[OURS])) / best_peer:.2f}"]
 
 
 def report(by_problem: dict[str, Courses], cache: Cache) -> None:
@@ -112,13 +110,8 @@ def report(by_problem: dict[str, Courses], cache: Cache) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--planners", nargs="+", default=[*FRONT_PEERS, OURS], choices=[*FRONT_PEERS, OURS])
-    parser.add_argument("--problems", nargs="+", default=list(GROUPS), choices=[*GROUPS, *FRONT_PROBLEMS])
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser = parser_for(__doc__, [*FRONT_PEERS, OURS], list(FRONT_PROBLEMS))
     parser.add_argument("--peer-seconds", type=float, default=math.inf, help="the processor time for each seed")
-    parser.add_argument("--cache", type=Path, help="keeps the surveys and the peers' results")
     options = parser.parse_args()
     seeds, cache = range(options.first_seed, options.first_seed + options.seeds), Cache(options.cache)
     chosen = {name for choice in options.problems for name in GROUPS.get(choice, [choice])}

@@ -107,14 +107,20 @@ def report(by_problem: dict[str, Results], cache: Cache) -> None:
     show_table(["problem", "best peer", *OURS, "rounds", "bayes / peer", "prune / peer", "prune / bayes"], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--planners", nargs="+", default=[*PEERS, *OURS], choices=[*PEERS, *OURS])
-    parser.add_argument("--problems", nargs="+", default=list(GROUPS), choices=[*GROUPS, *PROBLEMS])
-    parser.add_argument("--round-size", type=int, default=ROUND_SIZE, choices=BUDGETS)
+def parser_for(description: str | None, planners: list[str], problems: list[str]) -> argparse.ArgumentParser:
+    """With the options that each comparison with peers has."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--planners", nargs="+", default=planners, choices=planners)
+    parser.add_argument("--problems", nargs="+", default=list(GROUPS), choices=[*GROUPS, *problems])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="keeps the surveys and the peers' results")
+    return parser
+
+
+def main() -> None:
+    parser = parser_for(__doc__, [*PEERS, *OURS], list(PROBLEMS))
+    parser.add_argument("--round-size", type=int, default=ROUND_SIZE, choices=BUDGETS)
     options = parser.parse_args()
     seeds, cache = range(options.first_seed, options.first_seed + options.seeds), Cache(options.cache)
     chosen = {name for choice in options.problems for name in GROUPS.get(choice, [choice])}
