@@ -45,6 +45,7 @@ def test_the_default_sweep_gives_the_examples_results(tmp_path):
     assert reference["champion"] == {
         "id": "it1-e0",
         "params": {"freq": 1.0342665168714473},
+        "confirmed": None,
         "score": -abs(1.0342665168714473 - 1),
     }
     assert reference["counts"] == {"done": 16, "aborted": 2, "failed": 0}
