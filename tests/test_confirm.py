@@ -202,7 +202,7 @@ def test_a_campaign_with_overlap_has_its_race_too(tmp_path, monkeypatch):
 
 @pytest.mark.dragon
 def test_a_noisy_campaign_repeats_itself_and_keeps_the_arrays_of_its_champions_parameters(tmp_path, out):
-    settings = ["experiment.function=dice.py:run", "parameters.noise=0.5", "campaign.confirm=8", "campaign.rounds=3"]
+    settings = ["experiment.function=dice.py:run", "campaign.confirm=8", "campaign.rounds=3"]
     settings += ["sweep.experiment.keep_runs=['all', 'best']"]
     output = run("pipeline.campaign", MOODY, "--out", out, *sets(*settings), cwd=tmp_path).output
     first, second = summary(out).values()

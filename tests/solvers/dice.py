@@ -1,4 +1,4 @@
-"""A score of x, give or take `noise`. Its array tells the run's seed."""
+"""A score of x, give or take a half. Its array tells the run's seed."""
 
 import os
 import random
@@ -6,4 +6,4 @@ import random
 
 def run(params, report):
     report(1, size=1)
-    return {"score": random.gauss(params["x"], params["noise"]), "seed": [int(os.environ["PIPELINE_SEED"])]}
+    return {"score": random.gauss(params["x"], 0.5), "seed": [int(os.environ["PIPELINE_SEED"])]}
