@@ -103,3 +103,25 @@ def test_a_sweep_of_format_4_keeps_its_causes_and_what_it_had_learnt(tmp_path):
     (before,), (after,) = (json.loads((each / "summary.json").read_text())["campaigns"] for each in (stored, out))
     assert within(before["champion"], after["champion"]) and after["causes"] == before["causes"]
     assert after["pruning"]["better"] == "lower" and after["threshold"]["value"] > 0
+
+
+@pytest.mark.parametrize("name", ["format5", "format5-front"])
+def test_a_sweep_of_format_5_gives_its_confirmed_score_or_its_front_again(tmp_path, name):
+    stored = ROOT / "tests" / "stored" / name
+    out = shutil.copytree(
+        stored, tmp_path / "out", ignore=shutil.ignore_patterns("*.csv", "summary.json", "result.json")
+    )
+    assert main(["report", str(out)]) == 0
+    for table in ("experiments.csv", "history.csv"):
+        assert within(rows(stored / table), rows(out / table))
+    (before,), (after,) = (json.loads((each / "summary.json").read_text())["campaigns"] for each in (stored, out))
+    assert within(before["champion"], after["champion"]) and after["front"] == before["front"]
+    assert pipeline.load_results(out).output("main")["shape"].any()
+
+
+def test_a_sweep_of_format_5_keeps_the_arrays_of_its_whole_front():
+    results = pipeline.load_results(ROOT / "tests" / "stored" / "format5-front")
+    front = results.front("main")
+    assert len(front) == 4
+    for run in front:
+        assert results.output("main", run["experiment"])["shape"][-1] == pytest.approx(run["output.sag"])
