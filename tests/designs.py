@@ -24,11 +24,12 @@ def design_sweep(out, runs_for, *settings, round_size=None):
     return folder
 
 
-def confirm(campaign, original, runs):
-    """Repeat a run. One whose fields are None stays pending."""
+def confirm(campaign, original, runs, **earlier):
+    """Repeat a run. One whose fields are None stays pending. `earlier` is how the campaign stood, if not as now."""
     history = campaign.history()
     run, first = history.result_of(original), history.race.next_number
     stood = {"after": history.counts.total(), "leader": history.leader.id, "expected": {"score": run.score}}
+    stood |= earlier
     planned = [
         run.as_candidate().model_copy(update={"proposer": CONFIRM, "confirming": Confirming(number=number, **stood)})
         for number in range(first, first + len(runs))

@@ -268,7 +268,7 @@ def test_try_shows_the_score_at_convergence(tmp_path, capsys, score, code, words
 def test_a_campaign_finds_the_fewest_steps_to_converge(tmp_path, out):
     study = write_study(tmp_path, {"function": "settling.py:run", "keep_runs": "best"})
     run("pipeline.sweep", SOLVERS.parents[1] / "site_configs" / "local.py", study, "--out", out, cwd=tmp_path)
-    table = rows(out / "experiments.csv")
+    table = [row for row in rows(out / "experiments.csv") if not row["confirms"]]
     best_of_first_round = min(float(row["score"]) for row in table[:4])
     for row in table:
         steps = math.ceil(math.log(1e-3) / math.log(float(row["param.x"])) + 1e-9)

@@ -61,7 +61,7 @@ def test_the_study_page_runs_with_its_planners_and_the_llm_pages_table(tmp_path)
         )
         run("pipeline.sweep", "local", "study.toml", *settings, cwd=tmp_path)
     proposers = {row["proposer"] for row in rows(tmp_path / "runs" / "study" / "experiments.csv")}
-    assert proposers == {*planners[:2], "bayes"}
+    assert proposers == {*planners[:2], "bayes", "confirm"}
 
 
 @pytest.mark.dragon

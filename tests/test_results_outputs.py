@@ -160,7 +160,7 @@ def test_two_seeds_that_agree_by_chance_prove_nothing_of_a_noisy_solver(tmp_path
 
 def test_a_noisy_champion_that_is_not_confirmed_is_doubted(tmp_path, capsys):
     folder = design_sweep(tmp_path, lambda _: scores(1, 9), "campaign.confirm=5", "campaign.core_hours=0.025")
-    confirm(folder.campaigns["main"], "it0-e0", scores(2))
+    confirm(folder.campaigns["main"], "it0-e0", scores(2), after=1, leader="it0-e0")
     text = shown(folder, capsys)
     assert "9 (unconfirmed)" in text and "may be lucky: campaign.core_hours ran out" in text
     assert json.loads((tmp_path / "summary.json").read_text())["comparison"]["exactness"] is None

@@ -198,7 +198,7 @@ def test_a_job_that_uses_up_its_steps_finishes_its_live_runs_and_is_continued(sl
     (tmp_path / "study.toml").write_text(
         """
         parameters.x = { low = 0, high = 1 }
-        campaign = { rounds = 1, candidates = 24 }
+        campaign = { rounds = 1, candidates = 24, confirm = 0 }
         [experiment]
         command = "bash -c 'echo {x} >> $0; sleep 0.3; echo final {x}' TALLY"
         patterns = ['final (?P<score>.+)']

@@ -36,7 +36,7 @@ def test_one_lammps_run_goes_on_from_its_restart_files_over_three_jobs(slurm, tm
     (tmp_path / "study.toml").write_text(
         r"""
         parameters.timestep = 0.003
-        campaign = { rounds = 1, candidates = 1, planner = "random" }
+        campaign = { rounds = 1, candidates = 1, planner = "random", confirm = 0 }
         abort.rules.conserved = { metric = "energy", drift = 0.01 }
         [experiment]
         command = "lmp -in melt.in -log none"
@@ -61,7 +61,7 @@ def test_the_checkpoint_signal_reaches_each_rank_on_two_nodes(slurm, tmp_path, o
     (tmp_path / "study.toml").write_text(
         rf"""
         parameters.x = 0.999
-        campaign = {{ rounds = 1, candidates = 1, planner = "random" }}
+        campaign = {{ rounds = 1, candidates = 1, planner = "random", confirm = 0 }}
         [experiment]
         command = "{sys.executable} {SOLVERS}/stepper.py {{x}} 300 0.1 1000"
         patterns = ['step (?P<step>\S+) size (?P<size>\S+)', 'final (?P<score>\S+)']
