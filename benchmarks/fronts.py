@@ -31,16 +31,16 @@ def surveyed(name: str, cache: Cache) -> dict[str, Any]:
     return cache[key]
 
 
-def course_of(search: Search, best: float, seconds: float = math.inf) -> Course:
+def course_of(search: Search, best: float, steps: int, seconds: float = math.inf) -> Course:
     """Play until the target is reached, or the budget of steps or of processor time is spent."""
     course, deadline = [(0.0, 0.0)], time.process_time() + seconds
-    while course[-1][1] < SHARE_WANTED and search.steps < BUDGETS[ROUND_SIZE] and time.process_time() < deadline:
+    while course[-1][1] < SHARE_WANTED and search.steps < steps and time.process_time() < deadline:
         search.play_round(ROUND_SIZE)
         course.append((search.steps, -search.best / best))
     return course
 
 
-def measure(name: str, planners: list[str], seeds: range, seconds: float, cache: Cache) -> Courses:
+def measure(name: str, planners: list[str], seeds: range, steps: int, seconds: float, cache: Cache) -> Courses:
     known = surveyed(name, cache)
     reference, best = known["reference"], known["best"]
     courses: Courses = {}
@@ -48,13 +48,13 @@ def measure(name: str, planners: list[str], seeds: range, seconds: float, cache:
         if peer.endswith("/worst") and not FRONT_PROBLEMS[name].solver:
             continue  # It differs only in how a diverged run is told.
         for seed in seeds:
-            key = ("front", name, peer, ROUND_SIZE, seed)
+            key = ("front", name, peer, ROUND_SIZE, steps, seed)
             if peer in planners and key not in cache:
-                cache.keep(key, course_of(search(name, seed, reference), best, seconds))
+                cache.keep(key, course_of(search(name, seed, reference), best, steps, seconds))
             if key in cache:
                 courses.setdefault(peer, []).append(cache[key])
     if OURS in planners:
-        courses[OURS] = [course_of(FrontCampaign(name, seed, reference), best) for seed in seeds]
+        courses[OURS] = [course_of(FrontCampaign(name, seed, reference), best, steps) for seed in seeds]
     return courses
 
 
@@ -112,13 +112,15 @@ def report(by_problem: dict[str, Courses], cache: Cache) -> None:
 def main() -> None:
     parser = parser_for(__doc__, [*FRONT_PEERS, OURS], list(FRONT_PROBLEMS))
     parser.add_argument("--peer-seconds", type=float, default=math.inf, help="the processor time for each seed")
+    parser.add_argument("--steps", type=int, default=BUDGETS[ROUND_SIZE], help="after which a search gives up")
     options = parser.parse_args()
     seeds, cache = range(options.first_seed, options.first_seed + options.seeds), Cache(options.cache)
     chosen = {name for choice in options.problems for name in GROUPS.get(choice, [choice])}
     for group, members in GROUPS.items():
         if names := [name for name in members if name in chosen]:
             print(f"\nThe {group} problems:")
-            courses = {name: measure(name, options.planners, seeds, options.peer_seconds, cache) for name in names}
+            limits = options.steps, options.peer_seconds
+            courses = {name: measure(name, options.planners, seeds, *limits, cache) for name in names}
             report(courses, cache)
 
 
