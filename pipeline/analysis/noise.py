@@ -6,11 +6,6 @@ from pipeline.records.campaign import Result
 from pipeline.records.history import CampaignStatus, History
 
 
-def reaches_target(score: float | None, history: History) -> bool:
-    sign, target = history.spec.experiment.sign, history.spec.campaign.target
-    return score is not None and target is not None and sign * score >= sign * target
-
-
 def caveats(result: Result, history: History) -> Iterator[str]:
     champion, leader = result.champion, history.leader
     if not (champion and leader):
@@ -34,7 +29,7 @@ def caveats(result: Result, history: History) -> Iterator[str]:
             f"{lost} of the {total} confirming runs of the champion {champion.id} gave no score or broke a constraint. "
             "Its score leaves those out"
         )
-    if reaches_target(leader.score, history) and not reaches_target(champion.estimate, history):
+    if history.spec.reaches_target(leader.score) and not history.spec.reaches_target(champion.estimate):
         yield (
             f"only a lucky score reached the target {history.spec.campaign.target:g}. The champion's confirmed mean is "
             f"{champion.estimate:.5g}, so the target counts as not reached"

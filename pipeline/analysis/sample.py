@@ -118,9 +118,9 @@ def are_many(failures: int, runs: int) -> bool:
 def _to_target(history: History, result: Result, runs: list[Experiment]) -> dict[str, float] | None:
     """An exact solver is there with the first feasible run that is good enough. A noisy one has to show it."""
     champion = history.champion
-    if not (champion and result.champion and noise.reaches_target(result.champion.estimate, history)):
+    if not (champion and result.champion and history.spec.reaches_target(result.champion.estimate)):
         return None
-    good = (run for run in runs if history.may_lead(run) and noise.reaches_target(run.score, history))
+    good = (run for run in runs if history.may_lead(run) and history.spec.reaches_target(run.score))
     last_round = next(good, champion).round
     if result.is_noisy:
         last_round = max(last_round, champion.round)

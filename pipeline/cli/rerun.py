@@ -13,12 +13,11 @@ from pipeline.records.experiment import Experiment, Status
 from pipeline.records.files import verify
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
+from pipeline.records.race import ROUNDING
 from pipeline.report.terminal import say
 from pipeline.study.base import unknown
 from pipeline.study.load import Study, SweepPoint
 from pipeline.study.model import CampaignSpec
-
-ROUNDING = 1e-9  # A relative difference this small comes from adding numbers up in another order.
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -130,11 +130,11 @@ def _leaders_without_arrays(
 def _held_against(new: Frozen, campaign: Campaign, history: History, runs: list[Experiment]) -> dict[str, Bar]:
     """Those of the finished `runs` that might not have finished under the new study, or lack an output it names."""
     abort, timeout_s = new.spec.abort, new.spec.experiment.timeout_s
-    replay = RuleReplay(Recording(campaign), abort, new.base)
+    replay, rules = RuleReplay(Recording(campaign), abort, new.base), rules_of(new.spec)
     barred = {}
     for run in runs:
         former = history.study_of(run)
-        has_other_rules = rules_of(former) != rules_of(new.spec)
+        has_other_rules = rules_of(former) != rules
         if timeout_s and timeout_s != former.experiment.timeout_s and run.seconds > timeout_s:
             barred[run.id] = Bar.TIMEOUT
         elif has_other_rules and (reason := _by_rules(run, replay, abort.watched - former.abort.watched)):

@@ -83,10 +83,10 @@ def _located(entry: str, base: Path) -> Path:
 
 
 def _runs_in(folder: Folder, spec: CampaignSpec) -> Iterator[Experiment]:
-    objectives = spec.experiment.objectives
+    now = spec.experiment.goals.get("score")
     for campaign in folder.campaigns.values():
-        if (sign := campaign.spec.experiment.objectives.get("score")) and objectives.get("score") == -sign:
-            then, now = ("maximize", "minimize")[::sign]
+        then = campaign.spec.experiment.goals.get("score")
+        if then and now and then != now:
             raise InputError(
                 f"its goal was to {then} the score, and this study's is to {now} it. "
                 "If the scores mean the same, name its experiments.csv instead"

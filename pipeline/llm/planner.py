@@ -148,8 +148,7 @@ def _spread(front: list[Experiment], count: int) -> list[Experiment]:
 
 def _task(spec: CampaignSpec) -> str:
     solver = spec.experiment
-    goals = [f"{'maximize' if sign > 0 else 'minimize'} {name}" for name, sign in solver.objectives.items()]
-    goal = " and ".join(goals) if solver.has_front else f"{'maximize' if solver.sign > 0 else 'minimize'} the score"
+    goal = " and ".join(f"{goal} {name if solver.has_front else 'the score'}" for name, goal in solver.goals.items())
     return _TASK.format(goal=goal) + _FRONT * solver.has_front + _CONSTRAINED * bool(spec.campaign.constraints)
 
 

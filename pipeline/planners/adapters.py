@@ -19,7 +19,6 @@ from pipeline.rules.guesses import guesses
 from pipeline.study.constraints import YES_OR_NO_MARGIN, Constraint
 from pipeline.study.model import CampaignSpec
 from pipeline.study.parameters import OTHER_SETTING_DISTANCE
-from pipeline.study.solver import Goal
 
 NOT_ASKED_FOR = ("start", PRIOR, REPEAT)  # The proposers of the candidates that do not come from the optimiser.
 # These optimisers know only the study's own points. A run up to this far outside is told as the nearest of them.
@@ -134,9 +133,7 @@ class OptunaPlanner(_AskTell):
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         if study.campaign.constraints and not hasattr(optuna.Trial, "set_constraint"):
             raise InputError(f"campaign.constraints needs Trial.set_constraint; upgrade Optuna {optuna.__version__}")
-        directions: list[Goal] = [
-            "maximize" if sign > 0 else "minimize" for sign in study.experiment.objectives.values()
-        ]
+        directions = list(study.experiment.goals.values())
         self._optuna = optuna.create_study(sampler=self.sampler(study.campaign.seed), directions=directions)
         self._space: dict[str, Any] = {}
         for name, free in study.free.items():
@@ -197,9 +194,9 @@ class GestPlanner(_AskTell):
 
         super().__init__(study)
         variables = {name: [0.0, 1.0] for name in study.free}
-        signs = study.experiment.objectives
-        self._names = {name: name if study.experiment.has_front else "score" for name in signs}
-        objectives = {self._names[name]: "MAXIMIZE" if sign > 0 else "MINIMIZE" for name, sign in signs.items()}
+        goals = study.experiment.goals
+        self._names = {name: name if study.experiment.has_front else "score" for name in goals}
+        objectives = {self._names[name]: goal.upper() for name, goal in goals.items()}
         self._constraints = {f"constraint_{index}": each for index, each in enumerate(study.output_constraints)}
         limits = {name: ["LESS_THAN", 0.0] for name in self._constraints}
         vocs = VOCS(variables=variables, objectives=objectives, constraints=limits)

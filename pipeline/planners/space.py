@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.study.model import CampaignSpec
-from pipeline.study.region import Array, Mask, region_of, values_at
+from pipeline.study.region import Array, Mask, params_at, region_of, values_at
 
 ONE_HOT_VALUE = 0.5  # A choice's feature when it is taken. It sets how far apart a model sees two choices.
 REDRAW_CHOICE_PROBABILITY = 0.15  # That a position near a centre has a choice drawn afresh.
@@ -28,7 +28,7 @@ class Space:
         return np.array(rows, dtype=float).reshape(-1, self.axes)
 
     def params(self, position: Array) -> dict[str, Any]:
-        return {name: free.from_unit(at) for (name, free), at in zip(self._free.items(), position, strict=True)}
+        return params_at(self._free, position)
 
     def allowed(self, positions: Array) -> Mask:
         """Which positions keep the constraints on parameters."""

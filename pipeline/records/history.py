@@ -273,8 +273,7 @@ class History(Standing):
 
     def _goal_met(self) -> str | None:
         search, sign = self.spec.campaign, self.spec.experiment.sign
-        best = self.leader.score if self.leader else None
-        if search.target is not None and best is not None and sign * best >= sign * search.target:
+        if self.leader and self.spec.reaches_target(self.leader.score):
             return f"reached the target {search.target:g}"
         if self.planned >= search.rounds * self.round_size:
             return "ran 1 round" if len(self.rounds) == 1 else f"ran {len(self.rounds)} rounds"

@@ -191,6 +191,10 @@ class CampaignSpec(Model):
             raise ValueError(f"llm.judge = {self.llm.judge!r} needs an [abort] rule on a metric, or llm.grey_zone")
         return self
 
+    def reaches_target(self, score: float | None) -> bool:
+        sign, target = self.experiment.sign, self.campaign.target
+        return score is not None and target is not None and sign * score >= sign * target
+
     @property
     def parameter_constraints(self) -> list[Constraint]:
         """Those that no run may break."""

@@ -7,7 +7,7 @@ evolution, whose steps take the shape of the region, however thin it is.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,10 @@ def _as_numbers(values: Any) -> Any:
 
 
 ARRAYS = Arithmetic(np, _as_numbers, np.where)
+
+
+def params_at(free: Mapping[str, Parameter], position: Array) -> dict[str, Any]:
+    return {name: parameter.from_unit(at) for (name, parameter), at in zip(free.items(), position, strict=True)}
 
 
 def values_at(parameter: Parameter, positions: Array) -> NDArray[Any]:
@@ -102,8 +106,8 @@ class Region:
 
     def points(self) -> Iterator[dict[str, Any]]:
         """The free parameters of each allowed point of a finite space, some twice. The first ones come cheaply."""
-        yield from map(self._params, self._crowd)
-        yield from map(self._params, self.listed)
+        yield from (params_at(self._free, position) for position in self._crowd)
+        yield from (params_at(self._free, position) for position in self.listed)
 
     @functools.cached_property
     def listed(self) -> Array:
@@ -123,9 +127,6 @@ class Region:
                 break
             crowd = self._walk(crowd, self._crowd, self.allowed, MOVES_TO_NARROW, rng)
         return np.array(list(found.values())).reshape(-1, len(self._free))
-
-    def _params(self, position: Array) -> dict[str, Any]:
-        return {name: free.from_unit(at) for (name, free), at in zip(self._free.items(), position, strict=True)}
 
     def _keys(self, positions: Array) -> Iterator[tuple[float, ...]]:
         columns = [
@@ -212,6 +213,8 @@ _regions: dict[str, Region] = {}
 def region_of(spec: CampaignSpec) -> Region:
     """Campaigns with the same parameters and constraints share one, so that it is searched for once."""
     key = repr((spec.parameters, spec.campaign.constraints))
-    if key not in _regions and len(_regions) >= REGIONS_REMEMBERED:
+    if region := _regions.get(key):
+        return region
+    if len(_regions) >= REGIONS_REMEMBERED:
         _regions.clear()
     return _regions.setdefault(key, Region(spec))

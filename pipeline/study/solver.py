@@ -194,10 +194,14 @@ class Solver(Model):
         return self.cores * (self.ranks or 1)
 
     @property
+    def goals(self) -> dict[str, Goal]:
+        """By objective, whether or not the study names them."""
+        return self.goal if isinstance(self.goal, dict) else {"score": self.goal}
+
+    @property
     def objectives(self) -> dict[str, int]:
         """By name, what to multiply each by so that larger is better. The first is the score."""
-        goals = self.goal if isinstance(self.goal, dict) else {"score": self.goal}
-        return {name: 1 if goal == "maximize" else -1 for name, goal in goals.items()}
+        return {name: 1 if goal == "maximize" else -1 for name, goal in self.goals.items()}
 
     @property
     def names_objectives(self) -> bool:
