@@ -10,15 +10,11 @@ from pipeline.analysis.decision import Decision, Kind, Trial, decide
 from pipeline.analysis.false_aborts import effects_on_best_runs
 from pipeline.analysis.fronts import Fronts
 from pipeline.analysis.noise import exactness
+from pipeline.analysis.problems import SEED, label, problems_of
 from pipeline.analysis.sample import Sample, are_many
 from pipeline.intervals import estimate
 from pipeline.records.history import CampaignStatus
 from pipeline.study.base import shown
-
-SEED = "campaign.seed"
-OBJECTIVE = "experiment.goal."  # Its name follows.
-# The keys of `[experiment]` that change what a score means. So do constraints and a fixed parameter's value.
-PROBLEM_KEYS = ("function", "command", "setup", "goal", "files", "stdin", "log", "patterns", "score")
 
 
 @dataclass
@@ -42,14 +38,6 @@ class _Group:
     def choice(self) -> dict[str, Any]:
         """The settings that say how its problem is searched."""
         return {key: value for key, value in self.settings.items() if key not in self.problem}
-
-
-def label(settings: dict[str, Any]) -> str:
-    def brief(value: Any) -> str:
-        return f"{value:g}" if isinstance(value, float) and float(f"{value:g}") == value else shown(value)
-
-    parts = [f"{key} = {brief(value)}" for key, value in settings.items() if key != SEED]
-    return ", ".join(parts) if parts else "the study"
 
 
 def compare(samples: list[Sample]) -> dict[str, Any]:
@@ -105,16 +93,12 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
 
 
 def _grouped(samples: list[Sample]) -> list[_Group]:
-    fixed = {name for sample in samples for name, each in sample.campaign.spec.parameters.items() if each.fixed}
-    of_problem = {f"experiment.{key}" for key in PROBLEM_KEYS} | {"campaign.constraints"}
-    of_problem |= {f"parameters.{name}{suffix}" for name in fixed for suffix in ("", ".value")}
-    if len({repr(sample.objectives) for sample in samples}) > 1:
-        of_problem.add("experiment")  # A sweep may give that table whole.
+    problems = problems_of([sample.campaign for sample in samples])
+    problem_of = {campaign.id: problem.settings for problem in problems for campaign in problem.campaigns}
     groups: dict[str, _Group] = {}
     for sample in samples:
         settings = {key: value for key, value in sample.campaign.frozen.settings.items() if key != SEED}
-        problem = {key: value for key, value in settings.items() if key in of_problem or key.startswith(OBJECTIVE)}
-        group = groups.setdefault(label(settings), _Group(settings, problem))
+        group = groups.setdefault(label(settings), _Group(settings, problem_of[sample.campaign.id]))
         group.samples.append(sample)
         if sample.result.status is CampaignStatus.DONE:
             group.done[sample.campaign.spec.campaign.seed] = sample

@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 
-from pipeline.analysis.compare import label
+from pipeline.analysis.problems import label
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
 from pipeline.records.confirmations import number_of
