@@ -45,7 +45,7 @@ class Results:
 
     @property
     def answer(self) -> str:
-        return str(self.summary["comparison"]["answer"])
+        return str(self.summary["answer"])
 
     @property
     def cost(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def in_words(decision: Decision, unit: str, measure: Measure = SCORE) -> str:
         case Kind.NO_CHAMPION:
             return f"No finished campaign has a {measure.prize}, so there is nothing to recommend."
         case Kind.NOTHING_TO_COMPARE:
-            return f"Only {choice} has results to compare; sweep a setting, such as abort.threshold."
+            return f"Only {choice} has results to compare, so there is nothing to recommend yet."
         case Kind.NO_COMMON_SEED:
             return "No seed can be compared for every setting, so the data cannot tell them apart yet."
         case Kind.ONE_SEED:

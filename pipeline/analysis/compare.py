@@ -72,8 +72,10 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
     ]
     unanimous = len(chosen_ones) == len(problems) and all(each == chosen_ones[0] for each in chosen_ones)
     caveats = _caveats(samples)
-    conclusion = _conclusion(decisions, problems, unit)
-    sentences = [conclusion, *_infeasibility(samples), *_omissions(left_out, len(samples)), *caveats[:MAX_NAMED]]
+    sentences = [_conclusion(decisions, problems, unit)] if len(groups) > 1 else []
+    sentences += _infeasibility(samples)
+    sentences += _omissions(left_out, len(samples)) if len(samples) > 1 else []
+    sentences += caveats[:MAX_NAMED]
     return {
         "answer": " ".join(sentences),
         "warning": _false_aborts(list(rows.values()), any(group.has_front for group in groups)),

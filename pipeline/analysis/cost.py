@@ -1,11 +1,13 @@
 """A sweep's node-hours: what its jobs held, and which kinds of work filled that."""
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pipeline.analysis.timeline import JobUse, TimelineBuilder
 from pipeline.records.campaign import Campaign
 from pipeline.records.damage import some
 from pipeline.records.experiment import Experiment, Status
@@ -14,6 +16,8 @@ from pipeline.records.job import Job, NodeSize, Span
 
 HOUR_S = 3600
 CLOCK_SLACK_S = 1  # A job knows its start only to the second.
+SIZE_DECIMALS = 9  # Of a run's size in nodes, which is worked out from its times.
+ROUNDING_SLACK = 1e-3  # Of a slot, so that three runs of 0.333333334 nodes fit into one.
 
 WORK = ("finished", "stopped_early", "pruned", "failed", "confirming", "control", "audit", "interrupted")
 _KIND_OF_FATE = {"done": "finished", "aborted": "stopped_early", "pruned": "pruned", "failed": "failed"}
@@ -45,16 +49,22 @@ class _JobAccount:
     gap: _Gap | None = _UNTIMED
     node_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(WORK, 0.0))
     has_unsized_runs: bool = False
+    campaigns: int = 1
+    timeline: TimelineBuilder | None = None
+    run_sizes: set[float] = field(default_factory=set)  # In nodes.
 
     @classmethod
-    def of(cls, job: Job) -> "_JobAccount":
+    def of(cls, job: Job, jobs: int) -> "_JobAccount":
+        """`jobs` is how many the sweep has."""
         span = job.span()
         if span is None or job.ticket.rebuilt:
-            return cls(f"job {job.label}", size=job.node_size())
+            return cls(f"job {job.label}", size=job.node_size(), campaigns=len(job.ticket.campaigns))
         gap = None
         if not span.is_over:
             gap = _KILLED if job.ticket.closed or not job.lease.holder() else _RUNNING
-        return cls(f"job {job.label}", job.ticket.shape.nodes, span, job.node_size(), gap)
+        nodes, size = job.ticket.shape.nodes, job.node_size()
+        timeline = TimelineBuilder(nodes, span.seconds, jobs) if size and span.seconds > 0 else None
+        return cls(f"job {job.label}", nodes, span, size, gap, campaigns=len(job.ticket.campaigns), timeline=timeline)
 
     @property
     def started(self) -> float:
@@ -71,12 +81,38 @@ class _JobAccount:
         work = {kind: scale * seconds for kind, seconds in self.node_seconds.items()}
         return {"total": held, **work, "idle": max(held - busy, 0.0)}
 
+    def use(self, has_all_runs: bool) -> JobUse:
+        figures, span = self.figures(), self.span
+        size = self.size if span else None  # Without a span, the number of nodes is not known either.
+        is_known = has_all_runs and not (self.gap or self.has_unsized_runs) and figures["total"] > 0
+        return JobUse(
+            name=self.name,
+            campaigns=self.campaigns,
+            nodes=self.nodes if span else None,
+            cores=round(self.nodes * size.cores) if size else None,
+            gpus=round(self.nodes * size.gpus) if size else None,
+            slots=self._slots() if size else None,
+            started=span.started if span else None,
+            seconds=span.seconds if span else None,
+            busy=1 - figures["idle"] / figures["total"] if is_known else None,
+            timeline=self.timeline.build() if self.timeline else None,
+        )
+
+    def _slots(self) -> int | None:
+        if len(self.run_sizes) != 1:
+            return None
+        (nodes,) = self.run_sizes
+        if nodes > 1:
+            return max(math.floor(self.nodes / nodes + ROUNDING_SLACK), 1)
+        return self.nodes * math.floor(1 / nodes + ROUNDING_SLACK)
+
 
 @dataclass(frozen=True)
 class _Attempt:
     """One stretch of a run in one job."""
 
     job: _JobAccount
+    started: float
     seconds: float
     cores: float
     gpus: int
@@ -90,7 +126,7 @@ class _Accounts:
         self._damaged: list[str] = []
         for job in jobs:
             if job.has_started():
-                self._jobs.append(_JobAccount.of(job))
+                self._jobs.append(_JobAccount.of(job, len(jobs)))
                 for name in job.ticket.campaigns:
                     self._by_campaign[name].append(self._jobs[-1])
 
@@ -103,7 +139,9 @@ class _Accounts:
                 continue
             own_s = max(run.seconds - run.resumed_seconds, 0.0)
             cores = run.core_seconds / own_s if own_s else solver.total_cores
-            attempt = _Attempt(self._job_of(campaign, run), own_s, cores, solver.gpus)
+            attempt = _Attempt(self._job_of(campaign, run), run.started, own_s, cores, solver.gpus)
+            if size := attempt.job.size:
+                attempt.job.run_sizes.add(round(size.share(cores, solver.gpus), SIZE_DECIMALS))
             if entry.control:
                 self._charge("control", attempt, own_s)
             elif run.status is Status.INTERRUPTED:
@@ -113,7 +151,7 @@ class _Accounts:
                 self._charge(kind, attempt, own_s)
                 self._charge_cut_off(cut_off.pop(run.id, []), kind, run.resumed_seconds)
             if run.audit:
-                self._charge("audit", attempt, run.audit.extra_seconds)
+                self._charge("audit", attempt, run.audit.extra_seconds, after_s=own_s)
         for attempts in cut_off.values():
             self._charge_cut_off(attempts, "interrupted", 0.0)
         if journal.damage:
@@ -134,14 +172,19 @@ class _Accounts:
             kept_here_s = min(kept_s, attempt.seconds)
             kept_s -= kept_here_s
             self._charge(kind, attempt, kept_here_s)
-            self._charge("interrupted", attempt, attempt.seconds - kept_here_s)
+            self._charge("interrupted", attempt, attempt.seconds - kept_here_s, after_s=kept_here_s)
 
-    def _charge(self, kind: str, attempt: _Attempt, seconds: float) -> None:
+    def _charge(self, kind: str, attempt: _Attempt, seconds: float, after_s: float = 0.0) -> None:
+        """The work began `after_s` into the attempt."""
+        job = attempt.job
         self._core_seconds[kind] += attempt.cores * seconds
-        if size := attempt.job.size:
-            attempt.job.node_seconds[kind] += size.share(attempt.cores, attempt.gpus) * seconds
+        if job.size:
+            nodes = job.size.share(attempt.cores, attempt.gpus)
+            job.node_seconds[kind] += nodes * seconds
+            if job.span and job.timeline:
+                job.timeline.add(kind, nodes, attempt.started + after_s - job.span.started, seconds)
         elif seconds:
-            attempt.job.has_unsized_runs = True
+            job.has_unsized_runs = True
 
     def _gaps(self) -> Iterator[tuple[_Gap, str]]:
         for job in self._jobs:
@@ -168,6 +211,8 @@ class _Accounts:
             "node_hours_at_least": at_least,
             "core_hours": {kind: seconds / HOUR_S for kind, seconds in self._core_seconds.items()},
             "unknown": [f"{some(names)}: {gap.words}" for gap, names in gaps.items()],
+            "busy": 1 - at_least["idle"] / at_least["total"] if at_least["total"] and not gaps else None,
+            "jobs": [asdict(job.use(has_all_runs=not self._damaged)) for job in self._jobs],
         }
 
 

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from pipeline.analysis import amended, noise
+from pipeline.analysis import amended, headroom, noise, savings
 from pipeline.analysis.hypervolume import Point
 from pipeline.analysis.nearest import Nearest, nearest_run
 from pipeline.analysis.promise import count_audits
 from pipeline.analysis.recording import Recording
+from pipeline.analysis.start import Start, best_start
 from pipeline.records.campaign import Campaign, Result
 from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.records.findings import SAME_LENGTH
@@ -50,9 +51,16 @@ class Sample:
     longest_lone_step: float  # Of the runs that were stopped at the first step that they reported.
     caveats: list[str]
     course: Hashable  # Through its amendments.
+    start: Start | None
+    usual_score: float
+    late_gain: headroom.LateGain | None
+    ran_out: bool  # Of rounds or core-hours.
+    saved: savings.Saving | None  # By pruning.
+    would_save: savings.Saving | None
 
     @classmethod
-    def of(cls, recording: Recording, result: Result) -> "Sample":
+    def of(cls, recording: Recording, result: Result, is_replayed: bool = False) -> "Sample":
+        """The recording must keep its outputs. Only a campaign that `is_replayed` tells what pruning would save."""
         campaign, history = recording.campaign, recording.history
         runs, search = history.experiments, campaign.spec.campaign
         comparable = history.comparable
@@ -76,7 +84,22 @@ class Sample:
             longest_lone_step=max(lone, default=0),
             caveats=[*noise.caveats(result, history), *doubts, *amended.caveats(history)],
             course=amended.course(history),
+            start=best_start(history),
+            usual_score=headroom.usual_score(headroom.scored_runs(history)),
+            late_gain=(
+                headroom.late_gain_of_front(recording)
+                if campaign.spec.experiment.has_front
+                else headroom.late_gain(history)
+            ),
+            ran_out=len(history.rounds) >= search.rounds or history.has_spent_its_hours,
+            saved=savings.saved(history),
+            would_save=savings.would_save(recording) if is_replayed else None,
         )
+
+    @property
+    def runs(self) -> int:
+        """All that have ended, the confirming ones too."""
+        return sum(self.result.counts.values()) + self.result.confirming_runs
 
     @property
     def merit(self) -> float:

@@ -13,8 +13,9 @@ from pydantic import model_validator
 from pipeline.errors import InputError
 from pipeline.records.aborts import AbortRequests
 from pipeline.records.campaign import Campaign, Frozen
-from pipeline.records.dispensable import warn_once
+from pipeline.records.dispensable import read_dispensable, warn_once
 from pipeline.records.files import Record
+from pipeline.records.invocation import UNKNOWN_SITE, Invocation
 from pipeline.records.job import Job, Shape, Ticket
 from pipeline.records.lease import Claim, Lease
 from pipeline.records.place import Place
@@ -69,6 +70,24 @@ class Folder:
     @cached_property
     def campaigns(self) -> dict[str, Campaign]:
         return {frozen.id: self.campaign(frozen) for frozen in self.manifest.campaigns}
+
+    @cached_property
+    def invocation(self) -> Invocation:
+        """For a folder without that record, it is what the manifest and the jobs show."""
+        if stored := read_dispensable(Invocation, self.path / "invocation.json", "the site may be unknown"):
+            return stored
+        frozen = self.manifest.campaigns
+        edition = max(each.edition for each in frozen)
+        is_local = all(job.ticket.shape.scheduler == job.ticket.submitted_to == "local" for job in self.jobs())
+        return Invocation(
+            command=["sweep", "local" if is_local else UNKNOWN_SITE],
+            campaigns=[each.id for each in frozen if each.edition == edition],
+        )
+
+    def note_invocation(self, command: list[str], campaigns: list[Campaign]) -> None:
+        self.require_lease()
+        self.invocation = Invocation(command=command, campaigns=[campaign.id for campaign in campaigns])
+        self.invocation.save(self.path / "invocation.json")
 
     @classmethod
     def for_study(cls, name: str, out: str | os.PathLike[str] | None) -> "Folder":

@@ -1,8 +1,12 @@
 """A sweep's cost in words, for the terminal and the page alike."""
 
+from dataclasses import asdict
 from typing import Any
 
-from pipeline.report.formatting import hours
+from pipeline.analysis.sample import Sample
+from pipeline.analysis.savings import Saving, total
+from pipeline.report.formatting import counted_noun, hours
+from pipeline.study.base import shown
 
 _LABELS = {
     "finished": "finished runs",
@@ -18,15 +22,54 @@ _LABELS = {
 _ONLY_IF_ANY = ("pruned", "failed", "confirming", "control", "audit")
 
 
+def total_line(cost: dict[str, Any], runs: int) -> str:
+    """What the answer says of the cost."""
+    spent = f"{hours(sum(cost['core_hours'].values()))} core-hours"
+    if cost["node_hours_at_least"]["total"]:
+        spent += f", in jobs of {_node_hours(cost, 'total')} node-hours"
+    return f"The cost was {counted_noun(runs, 'run')} and {spent}."
+
+
 def cost_lines(cost: dict[str, Any]) -> list[str]:
     """The node-hours and their parts, and then why any of them is not known."""
-    shown = [kind for kind in _LABELS if kind not in _ONLY_IF_ANY or cost["core_hours"][kind]]
-    parts = ", ".join(f"{_LABELS[kind]} {_node_hours(cost, kind)}{_share(cost, kind)}" for kind in shown)
+    kinds = [kind for kind in _LABELS if kind not in _ONLY_IF_ANY or cost["core_hours"][kind]]
+    parts = ", ".join(f"{_LABELS[kind]} {_node_hours(cost, kind)}{_share(cost, kind)}" for kind in kinds)
     lines = [f"Node-hours: {_node_hours(cost, 'total')}. Of these: {parts}."]
     if cost["node_hours"]["finished"] is None:
         recorded = [f"{_LABELS[kind]} {hours(value)}" for kind, value in cost["core_hours"].items() if value]
         lines.append(f"Core-hours on record: {', '.join(recorded) or 'none'}.")
+    if cost["pruning"]["text"]:
+        lines.append(cost["pruning"]["text"])
     return lines + [f"Not known: {sentence}." for sentence in cost["unknown"]]
+
+
+def pruning_entry(samples: list[Sample]) -> dict[str, Any]:
+    """`cost.pruning` of `summary.json`."""
+    saved = total([each.saved for each in samples if each.saved])
+    would_save = total([each.would_save for each in samples if each.would_save])
+    sentences = [_saved(saved)] if saved else []
+    sentences += [_would_save(would_save)] if would_save else []
+    return {"saved": _entry(saved), "would_save": _entry(would_save), "text": " ".join(sentences) or None}
+
+
+def _entry(saving: Saving | None) -> dict[str, Any] | None:
+    return asdict(saving) | {"share": saving.share} if saving else None
+
+
+def _saved(saving: Saving) -> str:
+    return (
+        f"Pruning stopped {counted_noun(saving.pruned, 'run')} and saved an estimated {hours(saving.core_hours)} "
+        f"core-hours, {saving.share:.0%} of what the runs of {counted_noun(saving.campaigns, 'campaign')} would "
+        "have taken."
+    )
+
+
+def _would_save(saving: Saving) -> str:
+    replay = f"In a replay of {saving.runs} runs, abort.prune = {shown(saving.metric)}"
+    if not saving.pruned:
+        return f"{replay} would have stopped none."
+    lost = f", but pruned {counted_noun(saving.champions_lost, 'champion')}" if saving.champions_lost else ""
+    return f"{replay} would have saved an estimated {saving.share:.0%} of their core-hours{lost}."
 
 
 def _node_hours(cost: dict[str, Any], kind: str) -> str:
@@ -37,5 +80,5 @@ def _node_hours(cost: dict[str, Any], kind: str) -> str:
 
 
 def _share(cost: dict[str, Any], kind: str) -> str:
-    part, total = cost["node_hours"][kind], cost["node_hours"]["total"]
-    return f" ({part / total:.0%})" if part and total else ""
+    part, whole = cost["node_hours"][kind], cost["node_hours"]["total"]
+    return f" ({part / whole:.0%})" if part and whole else ""

@@ -23,6 +23,10 @@ def number(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def counted_noun(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def assignments(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={number(value)}" for name, value in values.items())
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from pipeline.analysis import savings
 from pipeline.analysis.compare import compare
 from pipeline.analysis.cost import sweep_cost
 from pipeline.analysis.learnt import add_what_was_learnt
@@ -16,12 +17,16 @@ from pipeline.records.exchanges import tally
 from pipeline.records.files import write_atomically
 from pipeline.records.folder import Folder
 from pipeline.report import page, tables
+from pipeline.report.commands import rerun_command
+from pipeline.report.cost import pruning_entry
+from pipeline.report.found import answer, what_was_found
 from pipeline.report.results import Gathered
 
 __all__ = ["Gathered", "gather", "read_campaigns", "summarise"]
 
 
 def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, Recording]]:
+    replayed = savings.chosen_for_replay(folder.campaigns.values())
     for campaign in folder.campaigns.values():
         recording = Recording(campaign, keeps_outputs=True)
         history = recording.history
@@ -30,7 +35,7 @@ def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, Recording]]:
         result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
         add_what_was_learnt(result, campaign, history)
         result.output = campaign.outputs.description(result.champion.id) if result.champion else None
-        yield Sample.of(recording, result), recording
+        yield Sample.of(recording, result, campaign.id in replayed), recording
 
 
 def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
@@ -41,7 +46,9 @@ def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
             "id": each.campaign.id,
             "settings": each.campaign.frozen.settings,
             **each.result.model_dump(exclude={"limits"}),
-            "front_runs": [asdict(run) for run in each.front],
+            "front_runs": [
+                asdict(run) | {"rerun": rerun_command(folder, each.campaign.id, run.id)} for run in each.front
+            ],
             "hypervolume": comparison["hypervolumes"].get(each.campaign.id),
             "infeasible": each.infeasible,
             "nearest": asdict(each.nearest) | {"text": each.nearest.in_words} if each.nearest else None,
@@ -49,8 +56,16 @@ def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
         for each in samples
     ]
     summary: dict[str, Any] = tables.strict(
-        {"format": 1, "comparison": comparison, "cost": sweep_cost(folder), "campaigns": entries}
+        {
+            "format": 1,
+            "answer": "",
+            "found": [asdict(each) for each in what_was_found(folder, samples, comparison["hypervolumes"])],
+            "comparison": comparison,
+            "cost": sweep_cost(folder) | {"pruning": pruning_entry(samples)},
+            "campaigns": entries,
+        }
     )
+    summary["answer"] = answer(summary)
     return summary
 
 

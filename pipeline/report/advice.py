@@ -1,0 +1,111 @@
+"""Warnings that a study could find more, each with the command that lets it."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeline.analysis.cost import HOUR_S
+from pipeline.analysis.headroom import Bound, LateGain, bounds_reached
+from pipeline.analysis.sample import Sample
+from pipeline.records.folder import Folder
+from pipeline.records.history import CampaignStatus
+from pipeline.records.invocation import UNKNOWN_SITE
+from pipeline.report.commands import continuing_command
+from pipeline.report.formatting import counted_noun, number
+from pipeline.study.model import MAX_EXPERIMENTS
+
+EXTENSION = 0.5  # Of the rounds or the core-hours so far.
+MIN_MORE_ROUNDS = 3
+
+_SIDES = {"low": "lower", "high": "upper"}
+
+
+@dataclass(frozen=True)
+class Advice:
+    """One of the `warnings` in `summary.json`. Where no command would be safe, the text says what to do."""
+
+    kind: Literal["bound", "improving"]
+    text: str
+    command: str | None = None
+
+
+class Adviser:
+    """A command changes all of the study's campaigns alike, so that they can still be compared."""
+
+    def __init__(self, folder: Folder, samples: list[Sample]) -> None:
+        asked_for = set(folder.invocation.campaigns)
+        self._folder = folder
+        self._samples = {sample.campaign.id: sample for sample in samples if sample.campaign.id in asked_for}
+        self._swept = {key for sample in samples for key in sample.campaign.frozen.settings}
+        statuses = {sample.result.status for sample in self._samples.values()}
+        self._is_over = statuses <= {CampaignStatus.DONE, CampaignStatus.FAILED}
+        self._rounds_run = max((len(sample.result.history) for sample in self._samples.values()), default=0)
+
+    def warnings(self, sample: Sample) -> list[Advice]:
+        """About a campaign with a champion. One that has reached its target needs none."""
+        spec, champion = sample.campaign.spec, sample.result.champion
+        if champion is None or spec.reaches_target(champion.estimate):
+            return []
+        # The ends of a front usually lie on bounds.
+        bounds = [] if sample.has_front else bounds_reached(spec, champion.params)
+        warnings = [self._to_widen(sample, bounds)] if bounds else []
+        if sample.late_gain and sample.ran_out and sample.result.status is CampaignStatus.DONE:
+            warnings.append(self._to_extend(sample, sample.late_gain))
+        return warnings
+
+    def _to_widen(self, sample: Sample, bounds: list[Bound]) -> Advice:
+        places = [f"the {_SIDES[each.side]} bound of {each.parameter} ({number(each.value)})" for each in bounds]
+        text = f"The best run is at or near {' and '.join(places)}, so better values may lie beyond."
+        if limits := [f"{each.parameter} = {number(each.value)}" for each in bounds if each.wider is None]:
+            text += (
+                f" The solver may allow nothing beyond {' or '.join(limits)}; if it does, widen that range yourself."
+            )
+        wider = {f"parameters.{each.parameter}.{each.side}": each.wider for each in bounds if each.wider is not None}
+        if not wider:
+            return Advice("bound", text)
+        if any("." in each.parameter for each in bounds):  # `--set` would take the dot for a table's.
+            return Advice("bound", f"{text} Widen the study, and run it with --amend.")
+        offer, command = self._offer(sample, wider)
+        return Advice("bound", f"{text} {offer}", command)
+
+    def _to_extend(self, sample: Sample, gain: LateGain) -> Advice:
+        last = "the last round" if gain.rounds == 1 else f"the last {gain.rounds} rounds"
+        if gain.amount is None:
+            evidence = f"its first feasible run came in {last}"
+        elif sample.has_front:
+            evidence = f"{gain.amount:.0%} of its hypervolume came in {last}"
+        else:
+            evidence = f"its best score gained {gain.amount:.3g} in {last}"
+        offer, command = self._offer(sample, {})
+        return Advice("improving", f"The search was still improving: {evidence}. {offer}", command)
+
+    def _offer(self, sample: Sample, wider: dict[str, float]) -> tuple[str, str | None]:
+        """A sentence and a command that search further, within the `wider` bounds."""
+        budget = self._larger_budget(sample)
+        settings = wider | budget
+        by_hand = f"set {', '.join(f'{key} = {number(value)}' for key, value in settings.items())} in the study"
+        by_hand += ", and run it with --amend" if wider else ", and run it again"
+        if budget["campaign.rounds"] * (sample.budget["candidates"] or 1) > MAX_EXPERIMENTS:
+            return "The campaign has no room for more runs; give it as campaign.prior to a new one.", None
+        if not self._is_over:
+            return f"If that is still so when all campaigns have ended, {by_hand}.", None
+        if sample.campaign.id not in self._samples or any(map(self._is_swept, settings)):
+            return f"To search further, {by_hand}.", None
+        more = counted_noun(int(budget["campaign.rounds"]) - self._rounds_run, "more round")
+        where = f" in each of the {len(self._samples)} campaigns" if len(self._samples) > 1 else ""
+        site = f", with your site for {UNKNOWN_SITE}" if UNKNOWN_SITE in self._folder.invocation.command else ""
+        action = "widen the study and run" if wider else "run"
+        command = continuing_command(self._folder, settings, amend=bool(wider))
+        return f"To keep all runs{',' if wider else ' and'} {action} up to {more}{where}{site}:", command
+
+    def _larger_budget(self, sample: Sample) -> dict[str, float]:
+        search = sample.campaign.spec.campaign
+        rounds = self._rounds_run + max(math.ceil(EXTENSION * self._rounds_run), MIN_MORE_ROUNDS)
+        budget: dict[str, float] = {"campaign.rounds": max(rounds, search.rounds)}
+        if search.core_hours:
+            spent = max(each.result.core_seconds for each in (sample, *self._samples.values())) / HOUR_S
+            budget["campaign.core_hours"] = max(float(f"{(1 + EXTENSION) * spent:.3g}"), search.core_hours)
+        return budget
+
+    def _is_swept(self, key: str) -> bool:
+        return any(f"{key}.".startswith(f"{swept}.") for swept in self._swept)
