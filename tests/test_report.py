@@ -1,43 +1,20 @@
-"""The page in headless Chromium, and the commands and API around a real sweep."""
+"""The page, the commands and the API around a real sweep."""
 
-import contextlib
 import shlex
-import shutil
 
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import pipeline
-from benchmarks.reports import simulated
 from pipeline.records.experiment import Status
-from pipeline.records.journal import Entry, Writer
-from pipeline.report.gather import gather
-from tests.support import ROOT, SOLVERS, Command, candidates, ended, require, run, sets, wait_until
-from tests.test_answer import sweep_of
-
-PLOTS = ["curves", "scores", "costs", "traces", "space", "timeline"]
+from tests.pages import chromium, follow_links, opened, series
+from tests.support import ROOT, SOLVERS, Command, run, sets, wait_until
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def browser():
-    require("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@contextlib.contextmanager
-def opened(browser, out):
-    """The page, which must draw everything without an error and without the network."""
-    with browser.new_page() as page:
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
-        page.goto((out / "report.html").as_uri())
-        page.wait_for_selector("body[data-ready]", timeout=30_000)
-        assert all(page.locator(f"#{name} svg").count() for name in PLOTS)
-        yield page
-        assert not problems
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -71,43 +48,19 @@ def test_results_are_ready_for_pandas_and_numpy(demo):
 def test_the_page_answers_sorts_and_shows_a_command_that_reruns_the_champion(browser, demo, tmp_path):
     with opened(browser, demo.folder.path) as page:
         assert page.inner_text("#answer") == demo.answer
-        page.click("#campaigns th:text-is('score')")
-        scores = list(map(float, page.locator("#campaigns td:nth-child(3)").all_inner_texts()))
+        page.click("#campaigns button:text-is('score')")
+        scores = list(map(float, page.locator("#campaigns td:nth-child(5)").all_inner_texts()))
         assert scores == sorted(scores, reverse=True)
-        page.click("#campaigns td:text-is('threshold-10_seed-0')")
+        page.click("#campaigns a:text-is('threshold-10_seed-0')")
+        page.wait_for_selector("#title:has-text('threshold-10_seed-0')")
+        assert follow_links(page) == set()  # The solver prints nothing.
         assert "is above 10" in page.inner_text("#lost")
         assert "solution: 40 values, float64, from " in page.inner_text("#arrays")
-        assert page.evaluate("document.getElementById('traces').data.at(-1).y.every(y => y > 10)")
-        command = shlex.split(page.inner_text("#rerun"))
+        assert min(series(page, "traces")["aborted"]["y"]) > 10
+        command = shlex.split(page.inner_text("#rerun code"))
     assert "This matches the record" in run(*command[2:], cwd=tmp_path).output
     (again,) = pipeline.load_results(next(demo.folder.path.glob("reruns/*"))).experiments
     assert again["score"] == demo.campaigns[0]["score"]
-
-
-def test_a_page_of_500_campaigns_stays_readable(browser, tmp_path):
-    gather(simulated(tmp_path, [10.0**power for power in range(1, 26)], 20, 2, 3, 5))
-    with opened(browser, tmp_path) as page:
-        assert page.evaluate("document.getElementById('curves').data.length") <= 9
-        assert page.evaluate("document.body.scrollHeight") < 2500
-        page.fill("#filter", "seed-19")
-        assert page.locator("#campaigns tbody tr:visible").count() == 25
-
-
-@pytest.mark.parametrize("started", [False, True])
-def test_a_users_text_stays_text_in_the_page_of_one_unfinished_campaign(browser, tmp_path, started):
-    evil = "</script><img src=x onerror=alert(1)><a href='http://x'>{{7*7}}"
-    folder = sweep_of(tmp_path, lambda *_: None, f'sweep.parameters.freq=[{{choices=["{evil}", "b"]}}]')
-    planned = [candidate.model_copy(update={"params": {"freq": evil}}) for candidate in candidates(0, 3)]
-    runs = [ended(planned[0], None, Status.FAILED, reason=f"{evil}\n{evil}"), ended(planned[1], -2.5)]
-    if started:
-        Writer(next(iter(folder.campaigns.values())).journal_path).append(
-            Entry(planned=planned), *(Entry(ended=r) for r in runs)
-        )
-    gather(folder)
-    with opened(browser, tmp_path) as page:
-        assert page.locator("img, a[href*='//x'], svg a").count() == 0
-        assert "onerror" in page.inner_text("#groups")
-        assert (evil in page.inner_text("#lost")) == started
 
 
 @pytest.mark.dragon

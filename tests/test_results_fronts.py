@@ -117,7 +117,7 @@ def test_the_page_tells_the_front_from_infeasible_runs(tmp_path):
     gather(design_sweep(tmp_path, lambda _: runs, TWO_GOALS, 'campaign.constraints=["lift <= 50"]'))
     packed = re.search(r'application/gzip">([^<]+)', (tmp_path / "report.html").read_text())[1]
     (campaign,) = json.loads(gzip.decompress(base64.b64decode(packed)))["campaigns"]
-    assert (campaign["runs"]["status"], campaign["champion"]["id"]) == (
+    assert (campaign["runs"]["kind"], campaign["champion"]["id"]) == (
         ["infeasible", "front", "front", "done"],
         "it0-e1",
     )

@@ -76,7 +76,7 @@ def short_and_long(request, tmp_path_factory):
 @pytest.mark.parametrize("reader", READERS)
 def test_no_reader_holds_the_traces(short_and_long, reader, monkeypatch):
     monkeypatch.setattr("pipeline.report.page.render", lambda *_: "")  # The plotting library would hide the traces.
-    monkeypatch.setattr("pipeline.report.page.MAX_POINTS_PER_TRACE", 2)
+    monkeypatch.setattr("pipeline.report.page.traces.MAX_POINTS_PER_TRACE", 2)
     short, long = short_and_long
     READERS[reader](short)  # It imports what it needs.
     campaign = next(iter(long.campaigns.values()))

@@ -1,0 +1,41 @@
+// Unpacking the data, drawing the page, and following its address.
+
+async function unpack() {
+  const bytes = Uint8Array.from(atob(byId("data").textContent), (character) => character.charCodeAt(0));
+  const text = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(text).json();
+}
+
+function firstCampaign(report) {
+  const recommended = report.comparison.groups.find((group) => group.recommended);
+  return recommended?.campaigns[0] ?? report.campaigns[0].id;
+}
+
+function isInView(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return top >= 0 && bottom <= innerHeight;
+}
+
+function followAddress(report) {
+  const { campaign, run } = readAddress();
+  const isAnother = campaign !== openedCampaign?.id;
+  showCampaign(report.campaigns, campaign ?? firstCampaign(report), run);
+  if (campaign === null) return;
+  // Choosing a run in a plot must not move that plot away from under the pointer.
+  if (isAnother || !run || !isInView(byId("run"))) {
+    byId("campaign").scrollIntoView();
+    byId("title").focus({ preventScroll: true });
+  }
+}
+
+async function start() {
+  const report = await unpack();
+  document.querySelectorAll(".command").forEach(addCopyButton);
+  showSettings(report);
+  activateTable();
+  followAddress(report);
+  addEventListener("hashchange", () => followAddress(report));
+  document.body.dataset.ready = "true";
+}
+
+start();

@@ -1,0 +1,71 @@
+// Runs, and how each kind of run looks in every plot. Later kinds are drawn on top.
+
+const KINDS = {
+  done: { label: "done", colour: "#0072b2", symbol: "circle" },
+  pruned: { label: "pruned", colour: "#56b4e9", symbol: "circle-open" },
+  aborted: { label: "aborted", colour: "#d55e00", symbol: "x" },
+  failed: { label: "failed", colour: "#7b8794", symbol: "triangle-down" },
+  infeasible: { label: "infeasible", colour: "#cc79a7", symbol: "square-open" },
+  confirming: { label: "confirming", colour: "#e69f00", symbol: "cross" },
+  front: { label: "on the front", colour: "#332288", symbol: "diamond" },
+  champion: { label: "champion", colour: "#009e73", symbol: "star", size: 16 },
+};
+const MARKER_PX = 8;
+const RING_PX = 22;
+
+// A campaign's runs come as columns. This makes a record of each.
+function runsOf(campaign) {
+  const { id: ids, kind, score, params, objectives } = campaign.runs;
+  const row = (columns, index) => Object.fromEntries(Object.entries(columns).map(([name, all]) => [name, all[index]]));
+  return ids.map((id, index) => ({
+    id,
+    campaign: campaign.id,
+    kind: id === campaign.champion?.id ? "champion" : kind[index],
+    score: score[index],
+    params: row(params, index),
+    objectives: { [campaign.objectives[0].name]: score[index], ...row(objectives, index) },
+  }));
+}
+
+function markerOf(kind) {
+  const { colour, symbol, size = MARKER_PX } = KINDS[kind];
+  return { color: colour, symbol, size };
+}
+
+function describe(run) {
+  const score = run.score === null ? "" : `, score ${run.score}`;
+  return `${escaped(run.campaign)} ${run.id}<br>${KINDS[run.kind].label}${score}`;
+}
+
+// One series of points for each kind. `x` and `y` give a run's place.
+function pointsByKind(runs, x, y) {
+  const byKind = Object.groupBy(runs, (run) => run.kind);
+  return Object.keys(KINDS)
+    .filter((kind) => byKind[kind])
+    .map((kind) => ({
+      name: KINDS[kind].label,
+      mode: "markers",
+      marker: markerOf(kind),
+      x: byKind[kind].map(x),
+      y: byKind[kind].map(y),
+      hovertext: byKind[kind].map(describe),
+      customdata: byKind[kind].map((run) => [run.campaign, run.id]),
+      hoverinfo: "x+y+text",
+    }));
+}
+
+// Picks out the chosen run.
+function ringAround(run, x, y) {
+  const marker = { symbol: "circle-open", size: RING_PX, color: INK, line: { width: 2 } };
+  return { name: run.id, x: [x(run)], y: [y(run)], mode: "markers", marker, hoverinfo: "skip" };
+}
+
+// A quantity has an axis and gives each run's value on it.
+function parameterQuantity({ name, log }) {
+  return { name, axis: { title: name, type: log ? "log" : "-" }, of: (run) => axisValue(run.params[name]) };
+}
+
+function objectiveQuantity(objective, runs) {
+  const of = (run) => run.objectives[objective.name] ?? null;
+  return { name: objective.name, axis: { title: withDirection(objective), type: scaleFor(runs.map(of)) }, of };
+}
