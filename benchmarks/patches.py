@@ -2,7 +2,7 @@
 
 python -m benchmarks.patches [--two-nodes]
 
-`--two-nodes` measures the patch of the TCP agent on the tests' Slurm cluster, which needs root.
+`--two-nodes` measures the patches for several nodes on the tests' Slurm cluster, which needs root.
 """
 
 import argparse
@@ -15,6 +15,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
+
+import psutil
 
 from benchmarks.common import HERE, WORKLOADS, sweep
 from benchmarks.throughput import ours, pace
@@ -30,6 +32,12 @@ PATCHES = {
     "no telemetry": ["dragon.telemetry.telemetry"],
     "no probe for GPUs": ["find_accelerators"],
 }
+TWO_NODE_PATCHES = {
+    "none": [],
+    "TCP agents sleep": ["recv"],
+    "managers start beside their queues": ["_start_manager"],
+    "both": ["recv", "_start_manager"],
+}
 LEAVE_OUT = """
 def patch(owner, name, replacement, apply=patch):
     is_left_out = name in {targets} or getattr(owner, "__name__", "") + "." + name in {targets}
@@ -39,7 +47,7 @@ def patch_module(name, apply=patch_module, **contents):
     return None if name in {targets} else apply(name, **contents)
 """
 REPEATS = 5
-IDLE_S = 15
+SETTLE_S, IDLE_S = 3, 10
 
 
 @contextlib.contextmanager
@@ -58,20 +66,25 @@ def on_one_node() -> tuple[float, float, float]:
     return around_s, 100 * statistics.fmean(run.score for run in runs), pace(ours(300, "parameters.reports=1"))
 
 
-def idle_tcp_agents(cluster: Cluster, home: Path) -> float:
-    """The percentage of a core that each TCP agent takes while the runs only wait."""
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes if each.is_running())
+
+
+def idle_job(cluster: Cluster, home: Path) -> float:
+    """The percentage of a core that all of a two-node job takes while its runs only wait."""
     site, out = site_with(home, "slurm", poll_s=1), home / "out"
     here = {"cwd": home, "prefix": cluster.login}
     with Command(
         "pipeline.sweep", site, MOODY, "--nodes=2", "--out", out, *sets("parameters.mode=waits"), **here
     ) as job:
-        wait_until(lambda: list(out.glob("campaigns/*/runs/*/pid")), 120)
-        agents = [each for each in job.processes(in_jobs=True) if each.name() in ("dragon-tcp", "dragon-overlay-")]
-        before = [sum(agent.cpu_times()[:2]) for agent in agents]
+        wait_until(lambda: list(out.glob("campaigns/*/runs/*/pid")))
+        time.sleep(SETTLE_S)
+        processes = job.processes(in_jobs=True)
+        before = cpu_seconds(processes)
         time.sleep(IDLE_S)
-        spent = [sum(agent.cpu_times()[:2]) - earlier for agent, earlier in zip(agents, before, strict=True)]
+        spent = cpu_seconds(processes) - before
         run("pipeline", "cancel", out, **here)
-    return round(100 * statistics.fmean(spent) / IDLE_S, 1)
+    return round(100 * spent / IDLE_S)
 
 
 if __name__ == "__main__":
@@ -80,10 +93,10 @@ if __name__ == "__main__":
     rows = []
     if parser.parse_args().two_nodes:
         with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch)).running() as cluster:
-            for name, targets in {"none": [], "TCP agents wait longer": ["recv"]}.items():
+            for name, targets in TWO_NODE_PATCHES.items():
                 with without(targets), tempfile.TemporaryDirectory() as home:
-                    rows.append([name, idle_tcp_agents(cluster, Path(home))])
-        show_table(["patch left out", "% of a core for each idle TCP agent"], rows)
+                    rows.append([name, idle_job(cluster, Path(home))])
+        show_table(["patch left out", "% of a core for the idle job"], rows)
     else:
         measured = {name: [] for name in PATCHES}
         for _ in range(REPEATS):  # In turns, since the machine's speed drifts.

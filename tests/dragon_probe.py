@@ -2,6 +2,7 @@
 
 from pipeline.runtime.patches.batch import PinnedBatch  # isort: skip
 
+import asyncio
 import contextlib
 import faulthandler
 import json
@@ -10,9 +11,16 @@ import sys
 import threading
 import time
 from queue import Empty
+from unittest import mock
+
+from dragon.channels import Channel
+from dragon.native.process import ProcessTemplate
+from dragon.native.process_group import ProcessGroup
+from dragon.transport.tcp.client import Client
 
 from pipeline.campaign.board import Address, Board, HeldOutput, OutputStore
-from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, attach_dict, new_board_dict, new_queue
+from pipeline.runtime.nodes import OUTPUT_BYTES_PER_NODE, attach_dict, hosts, new_board_dict, new_queue
+from pipeline.runtime.patches import transport
 
 
 def describe(queue, seconds):
@@ -20,7 +28,7 @@ def describe(queue, seconds):
     queue.put({"seconds": seconds, "poll": queue.poll.__name__, "flask": "flask" in sys.modules})
 
 
-faulthandler.dump_traceback_later(60, exit=True)
+faulthandler.dump_traceback_later(100, exit=True)
 batch = PinnedBatch(OUTPUT_BYTES_PER_NODE)
 messages, queue = new_board_dict(), new_queue(None)
 for seconds in [600] * 2 * os.cpu_count() + [0]:
@@ -50,5 +58,18 @@ for _ in range(20):
     with contextlib.suppress(Empty):
         queue.get(timeout=0.05)
 seen["waiting_cpu_s"] = time.thread_time() - before
+
+group = ProcessGroup()
+group.add_process(1, ProcessTemplate("true"))
+group.init()
+seen["manager_host"], seen["hosts"] = group._mgr.policy.host_name, hosts()
+
+transport.apply()
+client = Client(Channel.make_process_local().serialize(), None)
+client.open()
+client._recv_handle = mock.Mock(wraps=client._recv_handle)
+with contextlib.suppress(TimeoutError):
+    asyncio.run(asyncio.wait_for(client.recv(), 0.3))
+seen["agents_stock_waits"] = client._recv_handle.recv.call_count
 print("SEEN", json.dumps(seen), flush=True)
 os._exit(0)

@@ -76,6 +76,16 @@ def test_a_second_of_waiting_on_a_queue_is_spent_asleep(seen):
 
 
 @pytest.mark.dragon
+def test_a_tcp_agent_without_messages_starts_no_spinning_wait(seen):
+    assert seen["agents_stock_waits"] == 0
+
+
+@pytest.mark.dragon
+def test_a_groups_manager_is_placed_on_the_node_that_has_its_queue(seen):
+    assert [seen["manager_host"]] == seen["hosts"]
+
+
+@pytest.mark.dragon
 def test_telemetrys_web_stack_is_not_imported(seen):
     assert not seen["task"]["flask"]
 

@@ -25,8 +25,9 @@ require_supported_dragon()
 patch_module("dragon.telemetry.telemetry", Telemetry=_NoTelemetry, DRAGON_INFRASTRUCTURE_TELEMETRY_STARTUP_TIMEOUT=10)
 
 # These import Dragon, which must come after the stand-in for its telemetry.
-from pipeline.runtime.patches import batch, entry, waiting  # noqa: E402
+from pipeline.runtime.patches import batch, entry, groups, waiting  # noqa: E402
 
 batch.apply()
 entry.apply()
+groups.apply()
 waiting.apply()

@@ -1,8 +1,8 @@
 """Dragon's TCP agent. It carries both the launcher's messages and the program's, and owns every port that we open."""
 
 import asyncio
-import functools
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,26 @@ from dragon.transport.tcp.client import Client
 from dragon.transport.tcp.transport import StreamTransport
 
 from pipeline.runtime.credentials import CREDENTIALS, tls_context
+from pipeline.runtime.patches.waiting import next_sleep_s
 from pipeline.runtime.patching import patch
-
-WAIT_S = 0.5  # The agent starts a new wait, and so spins, this often. Its default is 0.1 s.
 
 
 def apply() -> None:
     require_credentials()
     patch(StreamTransport, "connect", _connect)
-    patch(Client, "recv", functools.partialmethod(Client.recv, interval=WAIT_S))
+    _sleep_between_messages()
+
+
+def _sleep_between_messages() -> None:
+    """The agent starts a stock wait after each message and ten times a second, and each spins for some 50 ms."""
+
+    async def recv(client: Any) -> Any:
+        start = time.monotonic()
+        while not client._channel.poll(timeout=0):
+            await asyncio.sleep(next_sleep_s(time.monotonic() - start))
+        return await stock(client)
+
+    stock = patch(Client, "recv", recv)
 
 
 def require_credentials() -> None:

@@ -38,5 +38,9 @@ def _sleep_until(ready: Callable[[], object], timeout: float | None) -> bool:
         waited = time.monotonic() - start
         if timeout is not None and waited >= timeout:
             return False
-        time.sleep(min(SHORTEST_SLEEP_S + SLEEP_SHARE * waited, LONGEST_SLEEP_S))
+        time.sleep(next_sleep_s(waited))
     return True
+
+
+def next_sleep_s(waited_s: float) -> float:
+    return min(SHORTEST_SLEEP_S + SLEEP_SHARE * waited_s, LONGEST_SLEEP_S)
