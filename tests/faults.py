@@ -126,8 +126,8 @@ class Trial:
             self.await_moment()
             self.recorded = set(final_lines(self.out))
             noticed_s = getattr(self, self.fault.replace("-", "_"), self.kill)()
-            if self.commands[0].finish(150).code or self.fault in LATE_DAMAGE:
-                assert self.start().finish(150).code == 0, self.commands[-1].output
+            if self.commands[0].finish().code or self.fault in LATE_DAMAGE:
+                assert self.start().finish().code == 0, self.commands[-1].output
             ours = self.commands[1:] if self.fault == "outage" else self.commands  # An outage quotes the solver's.
             assert not any("Traceback" in line[:9] for c in ours for line in c.output.splitlines())
             return self.audit(expected, noticed_s)
@@ -237,7 +237,7 @@ class Trial:
         self.empty([*self.out.glob("driver/[0-9]*.json"), *self.out.glob("jobs/*/lease/[0-9]*.json")])
 
     def empty_result(self):
-        assert self.commands[0].finish(150).code == 0, self.commands[0].output
+        assert self.commands[0].finish().code == 0, self.commands[0].output
         self.empty([self.rng.choice(sorted(self.out.glob("campaigns/*/result.json")))])
 
     def lost_oldest_segment(self):
@@ -245,7 +245,7 @@ class Trial:
         self.await_champions()
         (supervisor,) = self.processes("supervisor")
         supervisor.kill()
-        assert self.commands[0].finish(150).code == 0, self.commands[0].output
+        assert self.commands[0].finish().code == 0, self.commands[0].output
         second = self.rng.choice(sorted(self.out.glob("campaigns/*/journal/000002.jsonl")))
         second.with_name("000001.jsonl").unlink()
         self.recorded = set(final_lines(self.out))
@@ -268,7 +268,7 @@ class Trial:
         """The solver's licence server is down until the first command has ended."""
         self.await_champions()
         (down := self.home / "tally.down").touch()
-        first = self.commands[0].finish(150)
+        first = self.commands[0].finish()
         assert first.code and "stopped for an outage" in first.output, first.output
         down.unlink()
 

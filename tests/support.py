@@ -28,6 +28,8 @@ SOLVERS = ROOT / "tests" / "solvers"
 MOODY = SOLVERS / "moody.toml"
 REFERENCE = ROOT / "examples" / "reference.toml"
 REFERENCE_BESTS = [-0.2318, -0.0343, -0.0647]
+# These only end a test that hangs. Beside other tests on two cores, a job can take four times as long as alone.
+WAIT_TIMEOUT_S, COMMAND_TIMEOUT_S = 180, 420
 
 
 def spec(**tables):
@@ -84,7 +86,7 @@ def small_disk(path, size):
         subprocess.run(["umount", "--lazy", path], check=True)
 
 
-def wait_until(condition, timeout_s=60):
+def wait_until(condition, timeout_s=WAIT_TIMEOUT_S):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"not true within {timeout_s} s"
@@ -125,7 +127,7 @@ class Command:
                     process.send_signal(number)
             psutil.wait_procs(left, timeout=10)
 
-    def finish(self, timeout_s=120):
+    def finish(self, timeout_s=COMMAND_TIMEOUT_S):
         self.output = self.process.communicate(timeout=timeout_s)[0]
         self.code = self.process.returncode
         return self
@@ -143,7 +145,7 @@ class Command:
         return [*self.processes(), *(set(os.listdir("/dev/shm")) - self._segments)]
 
 
-def run(*arguments, code=0, timeout_s=120, **options):
+def run(*arguments, code=0, timeout_s=COMMAND_TIMEOUT_S, **options):
     """Run a command to its end, and check its exit code and that it left nothing behind."""
     with Command(*arguments, **options) as command:
         command.finish(timeout_s)

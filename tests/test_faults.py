@@ -66,7 +66,7 @@ def test_instant_runs_get_one_final_state_each_though_a_worker_dies_and_status_r
         (worker,) = (process for process in sweep.processes() if process.name() == "batch-worker")
         wait_until(lambda: journalled(out) >= 20)
         worker.kill()
-        wait_until(lambda: main(["status", str(out)]) or sweep.process.poll() is not None, 120)
+        wait_until(lambda: main(["status", str(out)]) or sweep.process.poll() is not None)
         assert sweep.finish().code == 0, sweep.output
     assert ("running" in (printed := capsys.readouterr()).out, printed.err) == (True, "")
     assert (len(faults.final_lines(out)), len(Folder(out).jobs())) == (200, 2)

@@ -63,7 +63,6 @@ def test_a_wheel_runs_the_default_sweep_from_any_folder_without_activation(tmp_p
     assert_runs_the_default_sweep(python, tmp_path / "work")
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("version", "source"), [("3.12", "wheel"), ("3.13", "git_url")])
 @pytest.mark.dragon
 def test_a_fresh_install_runs_the_default_sweep(request, tmp_path, version, source):

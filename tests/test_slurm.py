@@ -96,7 +96,7 @@ def test_cancelling_a_job_does_no_harm_to_another_on_the_same_nodes(slurm, tmp_p
 
     doomed = submit("doomed", "parameters.mode=waits")
     spared = submit("spared", "parameters.mode=gated")
-    wait_until(lambda: all(list(tmp_path.glob(f"{name}/campaigns/*/runs/*")) for name in ("doomed", "spared")), 150)
+    wait_until(lambda: all(list(tmp_path.glob(f"{name}/campaigns/*/runs/*")) for name in ("doomed", "spared")))
     slurm.call("scancel", doomed)
     wait_until(lambda: slurm.queue() == [spared])
     (tmp_path / "gate").touch()
@@ -110,7 +110,7 @@ def test_the_job_scripts_run_by_hand_with_any_task_layout_and_path(slurm, tmp_pa
     out = tmp_path / "it's here"
     command = ["sbatch", "--ntasks-per-node=2", ROOT / "jobscripts" / script, MOODY, "--out", out]
     slurm.call(*command, cwd=tmp_path, env={**os.environ, "PYTHON": sys.executable})
-    wait_until(lambda: not slurm.queue(), 120)
+    wait_until(lambda: not slurm.queue())
     assert summary(out)["main"]["status"] == "done"
     assert {run.node for run in Folder(out).campaigns["main"].history().experiments} == nodes
 
@@ -142,7 +142,7 @@ def test_a_suspended_job_times_no_run_out(slurm, site, out, login):
 def test_each_port_of_a_job_lets_in_only_that_job(slurm, site, out, login):
     settings = sets("parameters.mode=gated", "campaign.rounds=1")
     with Command("pipeline.sweep", site, MOODY, "--nodes=2", "--out", out, *settings, **login) as driver:
-        wait_until(lambda: list(out.glob("campaigns/*/runs/*")), 120)
+        wait_until(lambda: list(out.glob("campaigns/*/runs/*")))
         (credentials,) = out.glob("jobs/*/credentials.pem")
         assert credentials.stat().st_mode & 0o077 == 0
         key = credentials.read_text().splitlines()[1]

@@ -85,7 +85,7 @@ def test_openfoam_converges_sooner_with_the_champions_relaxation_factors(tmp_pat
     require("simpleFoam", "mpirun")
     study = shutil.copytree(ROOT / "examples" / "openfoam", tmp_path / "example") / "study.toml"
     environment = {"WM_PROJECT_DIR": os.environ.get("WM_PROJECT_DIR", "/usr/share/openfoam")}
-    run("pipeline.sweep", "local", study, "--out", out, cwd=tmp_path, env=environment, timeout_s=220)
+    run("pipeline.sweep", "local", study, "--out", out, cwd=tmp_path, env=environment)
     history = Folder(out).campaigns["main"].history()
     usual, champion = history.experiments[0], history.champion
     assert champion.score == champion.steps < usual.score / 2

@@ -7,7 +7,7 @@ import pytest
 from pipeline.records.folder import Folder
 from tests.support import ROOT, SOLVERS, require, run, site_with
 
-pytestmark = [pytest.mark.dragon, pytest.mark.timeout(480)]
+pytestmark = pytest.mark.dragon
 
 COMMON = """
 pair_style      lj/cut 2.5
@@ -47,7 +47,7 @@ def test_one_lammps_run_goes_on_from_its_restart_files_over_three_jobs(slurm, tm
     )
     site = site_with(tmp_path, "slurm", poll_s=1)
     arguments = ["pipeline.sweep", site, "study.toml", "--walltime=00:01:00", "--out", out]
-    run(*arguments, cwd=tmp_path, prefix=slurm.login, timeout_s=420)
+    run(*arguments, cwd=tmp_path, prefix=slurm.login)
     campaign = Folder(out).campaigns["main"]
     (result,) = campaign.history().experiments
     assert len(slurm.submitted(out)) == len(interrupted_lines(campaign)) + 1 >= 3
@@ -63,16 +63,17 @@ def test_the_checkpoint_signal_reaches_each_rank_on_two_nodes(slurm, tmp_path, o
         parameters.x = 0.999
         campaign = {{ rounds = 1, candidates = 1, planner = "random", confirm = 0 }}
         [experiment]
-        command = "{sys.executable} {SOLVERS}/stepper.py {{x}} 300 0.1 1000"
+        command = "{sys.executable} {SOLVERS}/stepper.py {{x}} 300 0.3 1000"
+        resume = "{sys.executable} {SOLVERS}/stepper.py {{x}} 300 0 1000"
         patterns = ['step (?P<step>\S+) size (?P<size>\S+)', 'final (?P<score>\S+)']
         ranks = 4
-        resume = true
         checkpoint_signal = "USR1"
         """
     )
     site = site_with(tmp_path, "slurm", poll_s=1, mpi_launcher="srun -n {ranks} -N {nodes} -w {hosts}")
     arguments = ["pipeline.sweep", site, "study.toml", "--nodes=2", "--cores-per-node=2", "--out", out]
-    run(*arguments, "--walltime=00:01:00", cwd=tmp_path, prefix=slurm.login, timeout_s=420)
+    # The first attempt outlasts any job of this length, which leaves a busy machine time to start two nodes.
+    run(*arguments, "--walltime=00:01:30", cwd=tmp_path, prefix=slurm.login)
     campaign = Folder(out).campaigns["main"]
     (result,) = campaign.history().experiments
     assert (result.score, result.steps, result.node) == (pytest.approx(0.999**300), 300, "n1,n2")
