@@ -19,8 +19,10 @@ lint: .venv/.ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/.ready: pyproject.toml .python-version
+.venv/pyvenv.cfg: .python-version
 	$(PYTHON) -m venv .venv
+
+.venv/.ready: pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	$(BIN)/python -m compileall -q pipeline
 	touch $@
