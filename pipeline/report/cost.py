@@ -30,10 +30,17 @@ def total_line(cost: dict[str, Any], runs: int) -> str:
     return f"The cost was {counted_noun(runs, 'run')} and {spent}."
 
 
+def cost_parts(cost: dict[str, Any]) -> list[dict[str, str]]:
+    """Each part of the node-hours that is worth naming, with its figure as `text`."""
+    kinds = [kind for kind in _LABELS if kind not in _ONLY_IF_ANY or cost["core_hours"][kind]]
+    return [
+        {"kind": kind, "label": _LABELS[kind], "text": _node_hours(cost, kind) + _share(cost, kind)} for kind in kinds
+    ]
+
+
 def cost_lines(cost: dict[str, Any]) -> list[str]:
     """The node-hours and their parts, and then why any of them is not known."""
-    kinds = [kind for kind in _LABELS if kind not in _ONLY_IF_ANY or cost["core_hours"][kind]]
-    parts = ", ".join(f"{_LABELS[kind]} {_node_hours(cost, kind)}{_share(cost, kind)}" for kind in kinds)
+    parts = ", ".join(f"{part['label']} {part['text']}" for part in cost_parts(cost))
     lines = [f"Node-hours: {_node_hours(cost, 'total')}. Of these: {parts}."]
     if cost["node_hours"]["finished"] is None:
         recorded = [f"{_LABELS[kind]} {hours(value)}" for kind, value in cost["core_hours"].items() if value]
