@@ -4,35 +4,27 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from pipeline.driver.stored_study import stored_study
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.study.load import Study, load_study
 from pipeline.study.site import Site, load_site
+from pipeline.study.site_options import SITE_OPTIONS, flag
 
+_STUDY_HELP = "a study file, or an output folder to go on with (default: the reference at 4 thresholds)"
 _WHOLE_NUMBER = re.compile(r"-?\d{1,100}")  # int() raises for thousands of digits. The site refuses those as text.
-_SITE_OPTIONS = {
-    "account": ("A", "the project to charge (or set PIPELINE_ACCOUNT)"),
-    "queue": ("Q", "the queue, partition or QOS"),
-    "nodes": ("N", "nodes per job"),
-    "cores_per_node": ("N", "the cores of each node that runs may use"),
-    "gpus_per_node": ("N", "the GPUs of each node, which jobs then ask for"),
-    "walltime": ("HH:MM:SS", "walltime per job"),
-    "campaigns_per_job": ("N", "campaigns side by side in one job, or all"),
-    "max_jobs": ("N", "jobs in the queue at once"),
-    "max_continuations": ("N", "further jobs for a campaign that outlasts its first"),
-}
 
 
 def add_site(parser: ArgumentParser) -> None:
     parser.add_argument("site", metavar="SITE", help="a site file, or the name of a shipped one, such as local")
-    for name, (metavar, meaning) in _SITE_OPTIONS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+    for name, (metavar, meaning) in SITE_OPTIONS.items():
+        parser.add_argument(flag(name), metavar=metavar, help=meaning)
 
 
 def read_site(options: Namespace) -> Site:
     given = {}
-    for name, (metavar, _) in _SITE_OPTIONS.items():
+    for name, (metavar, _) in SITE_OPTIONS.items():
         text = getattr(options, name)
         is_number = metavar == "N" and text is not None and _WHOLE_NUMBER.fullmatch(text)
         given[name] = int(text) if is_number else text
@@ -40,12 +32,15 @@ def read_site(options: Namespace) -> Site:
 
 
 def add_study(parser: ArgumentParser) -> None:
-    parser.add_argument("study", metavar="STUDY", nargs="?", type=Path, help="default: the reference at 4 thresholds")
+    parser.add_argument("study", metavar="STUDY", nargs="?", type=Path, help=_STUDY_HELP)
     parser.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: runs/<study name>)")
     add_overrides(parser)
 
 
 def read_study(options: Namespace) -> tuple[Study, Folder]:
+    if options.study and options.study.is_dir():
+        stored = Folder(options.study)
+        return stored_study(stored, options.set), Folder(options.out) if options.out else stored
     study = load_study(options.study, options.set)
     return study, Folder.for_study(study.name, options.out)
 

@@ -1,5 +1,6 @@
 """Running a study's campaigns in this allocation, without Parsl."""
 
+import shlex
 import subprocess
 
 from pipeline.driver.checks import expected_ledger, require_environment, require_fit
@@ -34,6 +35,8 @@ def run_in_allocation(
         study, shape, lambda test: not subprocess.run(["bash", "-c", test], capture_output=True).returncode
     )
     with driving(folder, study, len(study.points), None, signals, retry_failed, amend) as campaigns:
+        options = [f"--dragon-options={shlex.join(dragon_options)}"] if dragon_options else []
+        folder.note_invocation(["campaign", *options], campaigns)
         if waiting := [campaign for campaign in campaigns if campaign.unfinished()]:
             job = folder.new_job(waiting, shape)
             with progress(lambda: [job], folder) as tick:

@@ -147,10 +147,15 @@ def _expand(table: dict[str, Any], axes: dict[str, Any], path: Path) -> Iterator
         filled = copy.deepcopy(table)
         for key, value in settings.items():
             assign(filled, key, copy.deepcopy(value))
-        spec = validate(CampaignSpec, filled, path)
-        _require_all_in_use(spec, path)
-        _require_plausible_size(spec, path)
-        yield SweepPoint(settings, spec)
+        yield SweepPoint(settings, spec_of(filled, path))
+
+
+def spec_of(table: dict[str, Any], path: Path) -> CampaignSpec:
+    """One campaign's settings, checked as those of a study that is about to run."""
+    spec = validate(CampaignSpec, table, path)
+    _require_all_in_use(spec, path)
+    _require_plausible_size(spec, path)
+    return spec
 
 
 def _require_plausible_size(spec: CampaignSpec, path: Path) -> None:

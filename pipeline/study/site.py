@@ -89,6 +89,12 @@ class Site(Model):
     max_launches: Amount | None = None
     max_launches_per_node: Amount | None = None
     dragon_options: list[str] = []
+    _origin: tuple[str, dict[str, Any]] | None = None
+
+    @property
+    def origin(self) -> tuple[str, dict[str, Any]] | None:
+        """The name or file that it was loaded from, and the settings that it had then."""
+        return self._origin
 
     @field_validator("walltime")
     @classmethod
@@ -119,7 +125,9 @@ class Site(Model):
             raise InputError(f"site {self.name}: nodes = {given['nodes']}: a site without a scheduler has 1 node")
         if self.scheduler == "local" and "walltime" in given:
             raise InputError(f"site {self.name}: walltime = {given['walltime']}: a site without a scheduler has none")
-        return validate(Site, dict(self) | given, f"site {self.name}")
+        site = validate(Site, dict(self) | given, f"site {self.name}")
+        site._origin = self._origin
+        return site
 
     def require_account(self) -> None:
         if self.needs_account and not self.account:
@@ -169,4 +177,5 @@ def load_site(name: str) -> Site:
         raise InputError(f"{where}: {type(error).__name__}: {error}") from None
     if not isinstance(site, Site):
         raise InputError(f"{path} must define site = Site(...)")
+    site._origin = (str(path.resolve()) if path == Path(name) else name, dict(site))
     return site

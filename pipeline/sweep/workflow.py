@@ -16,12 +16,14 @@ from pipeline.driver.extent import require_extent
 from pipeline.errors import InputError
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
+from pipeline.records.invocation import UNKNOWN_SITE
 from pipeline.records.job import Job
 from pipeline.report.gather import Gathered
 from pipeline.report.progress import progress
 from pipeline.report.terminal import say, show_results
 from pipeline.study.load import Study
 from pipeline.study.site import Site
+from pipeline.study.site_options import site_arguments
 from pipeline.sweep.cap import require_cap
 from pipeline.sweep.executor import JobExecutor, Unfinished
 from pipeline.sweep.group import Group, form_groups, shape_of
@@ -90,6 +92,7 @@ def run_sweep(
     require_job_programs(site, study)
     size = per_job(site, study)
     with driving(folder, study, size, site.scheduler, signals, retry_failed, amend) as campaigns:
+        folder.note_invocation(["sweep", *(site_arguments(site) or [UNKNOWN_SITE])], campaigns)
         accepted()
         show(_run_groups(site, folder, form_groups(site, folder, campaigns, size), signals))
     left = folder.open_jobs()
