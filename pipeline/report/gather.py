@@ -94,4 +94,4 @@ def gather(folder: Folder) -> Gathered:
     folder.require_lease()
     write_atomically(folder.path / "report.html", html)
     results = {sample.campaign.id: sample.result for sample in samples}
-    return Gathered(results, summary["comparison"], summary["cost"], summary["campaigns"])
+    return Gathered(results, summary)

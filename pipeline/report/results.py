@@ -14,9 +14,19 @@ ColumnsAndRows = tuple[list[str], list[list[Any]]]
 @dataclass(frozen=True)
 class Gathered:
     results: dict[str, Result]
-    comparison: dict[str, Any]
-    cost: dict[str, Any]
-    campaigns: list[dict[str, Any]]  # As in `summary.json`.
+    summary: dict[str, Any]  # What `summary.json` holds.
+
+    @property
+    def comparison(self) -> dict[str, Any]:
+        return dict(self.summary["comparison"])
+
+    @property
+    def cost(self) -> dict[str, Any]:
+        return dict(self.summary["cost"])
+
+    @property
+    def campaigns(self) -> list[dict[str, Any]]:
+        return list(self.summary["campaigns"])
 
 
 def count_columns(tallies: Iterable[Mapping[str, int]]) -> list[str]:
@@ -47,7 +57,7 @@ def champions_score(result: Result) -> float | str | None:
     return f"{interval(best.confirmed.model_dump())} ({runs} run{'s' * (runs != 1)})"
 
 
-def campaign_table(gathered: Gathered) -> ColumnsAndRows:
+def campaign_table(gathered: Gathered, with_params: bool = True) -> ColumnsAndRows:
     """A row for each campaign, with its champion."""
     entries = {entry["id"]: entry for entry in gathered.campaigns}
     tallies = {
@@ -56,7 +66,9 @@ def campaign_table(gathered: Gathered) -> ColumnsAndRows:
     rows, kinds = [], count_columns(tallies.values())
     fronts = ["front", "hypervolume"] if any(result.front for result in gathered.results.values()) else []
     for name, result in gathered.results.items():
-        champion = f"{result.champion.id} {assignments(result.champion.params)}" if result.champion else None
+        champion = result.champion.id if result.champion else None
+        if result.champion and with_params:
+            champion = f"{champion} {assignments(result.champion.params)}"
         front = [len(result.front) or None, entries[name]["hypervolume"]] if fronts else []
         counts = counted(tallies[name], kinds)
         rows.append([name, result.status.value, champions_score(result), *front, *counts, result.steps, champion])

@@ -1,6 +1,7 @@
 """Printing lines, tables and a sweep's results to a terminal or a log."""
 
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,16 +10,20 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from pipeline.analysis.answer import MAX_NAMED
 from pipeline.records.campaign import Result
 from pipeline.records.history import CampaignStatus
 from pipeline.report.cost import cost_lines
 from pipeline.report.formatting import assignments, number, plain
+from pipeline.report.found import COMMAND_INDENT, lead
 from pipeline.report.fronts import front_table, fronts_shown, reference_line
 from pipeline.report.results import Gathered, campaign_table, comparison_table
 
 __all__ = ["console", "number", "say", "show_reasons", "show_results", "show_table", "table"]
 
 MAX_REASONS = 10
+MAX_LESSONS = 3  # The campaigns of which it is said what they learnt.
+MAX_ROWS = 20  # Of the tables of campaigns and of settings.
 LOG_WIDTH = 240  # Characters, where there is no terminal to give a width.
 
 
@@ -29,6 +34,15 @@ def console() -> Console:
 
 def say(text: str) -> None:
     print(plain(text), flush=True)
+
+
+def say_folded(text: str) -> None:
+    """On a terminal, lines are folded between words. A command stays whole, so that it can be copied."""
+    for line in plain(text).split("\n"):
+        if sys.stdout.isatty() and not line.startswith(COMMAND_INDENT):
+            say(textwrap.fill(line, console().width, break_long_words=False, break_on_hyphens=False))
+        else:
+            say(line)
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
@@ -45,42 +59,74 @@ def show_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
 
 
 def show_results(gathered: Gathered) -> None:
-    """Print one row per campaign, the cost, why any campaign is not done, and the comparison."""
-    results, comparison = gathered.results, gathered.comparison
-    show_table(*campaign_table(gathered))
+    """Print the answer, and then its grounds: the settings, the campaigns, the fronts and the cost."""
+    results = gathered.results
+    say_folded("\n".join(["", *lead(gathered.summary)]))
+    _show_comparison(gathered)
+    _show_campaigns(gathered)
     _show_noise(gathered)
-    say("\n".join(cost_lines(gathered.cost)))
     _show_lessons(results)
     _show_llm_counts(results)
-    show_reasons(results)
     _show_nearest(gathered.campaigns)
     _show_fronts(gathered)
-    if len(results) > 1:
+    say_folded("\n".join(["", *cost_lines(gathered.cost)]))
+    show_reasons(results)
+
+
+def _show_comparison(gathered: Gathered) -> None:
+    comparison = gathered.comparison
+    sentences = [comparison["answer"], comparison["warning"]]
+    if len(gathered.results) == 1:
+        sentences += comparison["caveats"][MAX_NAMED:]
+    if any(sentences):
+        say_folded("\n".join(["", *filter(None, sentences)]))
+    if len(comparison["groups"]) < len(gathered.results):
+        columns, rows = comparison_table(comparison)
         say("")
-        if len(comparison["groups"]) < len(results):
-            show_table(*comparison_table(comparison))
-        say(comparison["answer"])
-        if comparison["warning"]:
-            say(comparison["warning"])
-    else:
-        for caveat in comparison["caveats"]:
-            say(f"\n{caveat}")
+        show_table(columns, rows[:MAX_ROWS])
+        if len(rows) > MAX_ROWS:
+            say(f"summary.json has all {len(rows)} settings.")
+
+
+def _show_campaigns(gathered: Gathered) -> None:
+    """The champions' parameters are left out if a terminal has no room for them."""
+    wanted = _campaigns_shown(gathered)
+    screen = console()
+    unbounded = screen.options.update_width(sys.maxsize)
+    for with_params in (True, False):
+        columns, rows = campaign_table(gathered, with_params)
+        grid = table(columns, [row for row in rows if row[0] in wanted])
+        if not sys.stdout.isatty() or screen.measure(grid, options=unbounded).maximum <= screen.width:
+            break
+    say("")
+    screen.print(grid)
+    if len(wanted) < len(rows):
+        say(f"campaigns.csv has all {len(rows)} campaigns.")
+
+
+def _campaigns_shown(gathered: Gathered) -> set[str]:
+    """Of many, those with a best run come first, and then those that are not done."""
+    best = {each["campaign"] for each in gathered.summary["found"]}
+    results = gathered.results
+    ranked = sorted(results, key=lambda name: (name not in best, results[name].status is CampaignStatus.DONE))
+    return set(ranked[:MAX_ROWS])
 
 
 def _show_noise(gathered: Gathered) -> None:
-    if any(each.is_noisy and each.champion and each.champion.confirmed for each in gathered.results.values()):
-        say(
-            "The solver is noisy. A score is the mean of the champion's confirming runs, with its 95% interval, "
-            "without the run that got it selected."
+    results = gathered.results.values()
+    if len(results) > 1 and any(each.is_noisy and each.champion and each.champion.confirmed for each in results):
+        say_folded(
+            "A score is the mean of the champion's confirming runs, with its 95% interval, without the run that got "
+            "it selected."
         )
     if line := gathered.comparison["exactness"]:
-        say(line)
+        say_folded(line)
 
 
 def _show_nearest(campaigns: list[dict[str, Any]]) -> None:
     without = [(each["id"], each["nearest"]) for each in campaigns if each["nearest"]]
     for name, nearest in without[:MAX_REASONS]:
-        say(f"\n{name}: no run is feasible. {nearest['text']}. It has {assignments(nearest['params'])}.")
+        say_folded(f"\n{name}: no run is feasible. {nearest['text']}. It has {assignments(nearest['params'])}.")
     if len(without) > MAX_REASONS:
         say(f"\nsummary.json has the nearest runs of {len(without) - MAX_REASONS} more campaigns.")
 
@@ -92,10 +138,12 @@ def _show_fronts(gathered: Gathered) -> None:
         part = f", {len(rows)} of its {len(runs)} runs" if len(rows) < len(runs) else ""
         say(f"\nThe front of {each['id']}{part}:")
         show_table(columns, rows)
+    if shown:
+        say(f"To run any of these again, give its id:\n{COMMAND_INDENT}{shown[0]['front_runs'][0]['rerun']}")
     if more := sum(bool(each["front"]) for each in gathered.campaigns) - len(shown):
         say(f"\nsummary.json has the other fronts ({more}), whose hypervolumes are no larger.")
     if line := reference_line(gathered.comparison):
-        say(f"\n{line}")
+        say_folded(f"\n{line}")
 
 
 def _show_lessons(results: Mapping[str, Result]) -> None:
@@ -103,11 +151,11 @@ def _show_lessons(results: Mapping[str, Result]) -> None:
         name: [each["text"] for each in (result.threshold, result.pruning) if each] for name, result in results.items()
     }
     names = [name for name, texts in learnt.items() if texts]
-    for name in names[:MAX_REASONS]:
+    for name in names[:MAX_LESSONS]:
         for text in learnt[name]:
-            say(f"{name}: {text}.")
-    if len(names) > MAX_REASONS:
-        say(f"summary.json has what {len(names) - MAX_REASONS} more campaigns learnt.")
+            say_folded(f"{name}: {text}.")
+    if len(names) > MAX_LESSONS:
+        say(f"summary.json has what {len(names) - MAX_LESSONS} more campaigns learnt.")
 
 
 def _show_llm_counts(results: Mapping[str, Result]) -> None:
