@@ -13,6 +13,7 @@ from pipeline.records.journal import Entry, Writer
 from pipeline.report.gather import gather
 from tests.designs import TWO_GOALS
 from tests.pages import (
+    SLOTS,
     chromium,
     crash,
     follow_links,
@@ -85,6 +86,29 @@ def click_point(page, plot, x, y):
     page.mouse.move(*place)
     page.wait_for_selector(f"#{plot} .hovertext")
     page.mouse.click(*place)
+
+
+def test_the_page_leads_with_what_was_found_and_its_link_opens_the_best_run(page, sweep):
+    lead = page.inner_text("#answer")
+    assert lead.startswith("The best score so far is") and "(lower is better)" in lead
+    assert all(line.strip() in lead for line in sweep.answer.splitlines())
+    best = min((row for row in sweep.experiments if row["status"] == "done"), key=lambda row: row["score"])
+    page.click("#answer a")
+    expect(page.locator("#rerun mark")).to_have_text(f"{best['campaign']} {best['experiment']}")
+    assert page.inner_text(".found code") == page.inner_text("#rerun code")
+
+
+def test_slot_use_has_the_jobs_slots_and_the_work_of_all_its_campaigns(page, sweep):
+    (job,) = sweep.folder.jobs()
+    run_seconds = sum(row["seconds"] for row in sweep.experiments)
+    busy = run_seconds / SLOTS / job.span().seconds
+    assert page.inner_text("figure:has(#timeline) span").endswith(f"4 slots, 9 campaigns, {busy:.0%} busy")
+    layers = series(page, "timeline").values()
+    slot_minutes = sum(layer["x"][1] * sum(layer["y"][:-1]) for layer in layers)
+    assert 60 * slot_minutes == pytest.approx(run_seconds, rel=0.01)
+    (bars,) = series(page, "parts").values()
+    assert 3600 * sum(bars["x"]) == pytest.approx(job.span().seconds)
+    assert bars["marker"]["color"][0] == series(page, "timeline")["finished runs"]["fillcolor"]
 
 
 def test_every_link_resolves_and_only_runs_that_printed_have_one_to_a_log(page, sweep):
@@ -238,7 +262,7 @@ def test_any_point_on_a_front_gives_its_parameters_and_command(browser, tmp_path
     results = pipeline.load_results(heat_sweep(tmp_path, TWO_GOALS).path)
     front = results.front("main")
     with opened(browser, results.folder.path) as page:
-        assert not {"scores", "costs"} & set(plots(page))
+        assert not {"scores", "costs"} & set(plots(page)) and not page.is_visible("#recommendation")
         assert len(series(page, "space")["on the front"]["x"]) == len(front) - 1
         end = front[-1]
         click_point(page, "space", end["output.drag"], end["output.lift"])
@@ -252,7 +276,7 @@ def test_a_page_of_500_campaigns_stays_readable(browser, tmp_path):
     gather(simulated(tmp_path, [10.0**power for power in range(1, 26)], 20, 2, 3, 5))
     with opened(browser, tmp_path) as page:
         assert len(series(page, "curves")) <= 6
-        assert page.evaluate("document.body.scrollHeight") < 2500
+        assert page.evaluate("document.body.scrollHeight") < 4000
         follow_links(page)
         page.fill("#filter", "seed-19")
         assert page.locator("#campaigns tbody tr:visible").count() == 25

@@ -47,7 +47,7 @@ def test_results_are_ready_for_pandas_and_numpy(demo):
 @pytest.mark.dragon
 def test_the_page_answers_sorts_and_shows_a_command_that_reruns_the_champion(browser, demo, tmp_path):
     with opened(browser, demo.folder.path) as page:
-        assert page.inner_text("#answer") == demo.answer
+        assert all(line.strip() in page.inner_text("#answer") for line in demo.answer.splitlines())
         page.click("#campaigns button:text-is('score')")
         scores = list(map(float, page.locator("#campaigns td:nth-child(5)").all_inner_texts()))
         assert scores == sorted(scores, reverse=True)

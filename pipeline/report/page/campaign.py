@@ -1,7 +1,6 @@
 """What the page carries of one campaign."""
 
 import itertools
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from pipeline.records.experiment import Experiment, Status
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.outputs import ArraySummary
+from pipeline.report.commands import rerun_command
 from pipeline.report.formatting import number, plain
 from pipeline.report.page.logs import explained, with_logs
 from pipeline.report.page.thinning import short, thinned
@@ -30,6 +30,7 @@ MAX_RUNS = 5000
 MIN_CURVE_POINTS = 20
 MIN_REASON_CHARACTERS = 200  # Of why it ended.
 
+ANY_RUN = "RUN"  # The page ends the command with the run that is chosen.
 VALUES_BESIDE_PARAMETERS = 5  # Of one run: its id, kind, stability, score and reason.
 
 
@@ -48,7 +49,7 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
         "champion": strict(champion.model_dump()) if champion else None,
         "standing": _standing(sample),
         "arrays": [_array_line(name, summary) for name, summary in (sample.result.output or {}).items()],
-        "rerun": shlex.join(["python", "-m", "pipeline", "rerun", str(folder.path), campaign.id]),
+        "rerun": rerun_command(folder, campaign.id, ANY_RUN).removesuffix(ANY_RUN),
         "parameters": [{"name": name, "log": each.log} for name, each in campaign.spec.free.items()],
         "objectives": [{"name": name, "sign": sign} for name, sign in sample.objectives.items()],
         "front_size": len(sample.front),

@@ -8,9 +8,10 @@ from typing import Any
 
 import jinja2
 
+from pipeline.analysis.answer import MAX_NAMED
 from pipeline.analysis.sample import Sample
 from pipeline.records.folder import Folder
-from pipeline.report.cost import cost_lines
+from pipeline.report.cost import cost_lines, cost_parts, total_line
 from pipeline.report.formatting import number
 from pipeline.report.fronts import reference_line
 from pipeline.report.page.table import campaign_table
@@ -18,22 +19,32 @@ from pipeline.report.results import comparison_table
 
 GZIP_LEVEL = 6  # zlib's usual balance of time and size; gzip.compress would take 9.
 # They share one scope, and each uses only those before it.
-SCRIPTS = ("elements", "address", "plots", "runs", "settings", "table", "traces", "campaign", "main")
+SCRIPTS = ("elements", "address", "plots", "runs", "settings", "cost", "table", "traces", "campaign", "main")
 
 
 def render(folder: Folder, summary: dict[str, Any], samples: list[Sample], details: list[dict[str, Any]]) -> str:
-    comparison = summary["comparison"]
+    comparison, cost, found = summary["comparison"], summary["cost"], summary["found"]
+    data = {
+        "found": [each["campaign"] for each in found],
+        "comparison": comparison,
+        "cost": cost,
+        "cost_parts": cost_parts(cost),
+        "campaigns": details,
+    }
     template = jinja2.Template(_read("page.html"), autoescape=True, trim_blocks=True)
     page: str = template.render(
         name=folder.manifest.name,
+        found=found[:MAX_NAMED],
+        more_found=found[MAX_NAMED:],
+        total=total_line(cost, sum(each["runs"] for each in found)),
         comparison=comparison,
         groups=comparison_table(comparison),
         notes=filter(None, [reference_line(comparison), comparison["exactness"]]),
-        cost=cost_lines(summary["cost"]),
+        cost=cost_lines(cost),
         samples=samples,
         table=campaign_table(samples, comparison["hypervolumes"]),
         number=number,
-        data=_packed({"comparison": comparison, "campaigns": details}),
+        data=_packed(data),
         style=_read("page.css"),
         plotly=resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8"),
         script="\n".join(_read(f"scripts/{name}.js") for name in SCRIPTS),

@@ -41,7 +41,7 @@ function showRun(campaign, run) {
     log && make("pre", {}, log),
     link && make("p", { className: "note" }, "What it printed is in ", link, "."),
     !isTraced && campaign.metrics.length && make("p", { className: "note" }, "This page has no trace of it. In Python, results.traces gives all that were recorded."),
-    Object.assign(rerunBox(`${campaign.rerun} ${run.id}`), { id: "rerun" }),
+    Object.assign(rerunBox(campaign.rerun + run.id), { id: "rerun" }),
   ];
   card.replaceChildren(...parts.filter(Boolean));
 }

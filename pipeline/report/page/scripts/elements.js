@@ -14,6 +14,14 @@ function asText(value) {
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 
+function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function percent(share) {
+  return share.toLocaleString("en", { style: "percent" });
+}
+
 // `pairs` are names and their values.
 function valueList(pairs) {
   const entries = pairs.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, asText(value))));

@@ -6,9 +6,9 @@ async function unpack() {
   return new Response(text).json();
 }
 
+// That of the best run.
 function firstCampaign(report) {
-  const recommended = report.comparison.groups.find((group) => group.recommended);
-  return recommended?.campaigns[0] ?? report.campaigns[0].id;
+  return report.found.find((campaign) => campaign !== null) ?? report.campaigns[0].id;
 }
 
 function isInView(element) {
@@ -20,7 +20,7 @@ function followAddress(report) {
   const { campaign, run } = readAddress();
   const isAnother = campaign !== openedCampaign?.id;
   showCampaign(report.campaigns, campaign ?? firstCampaign(report), run);
-  if (campaign === null) return;
+  if (campaign === null) return byId(location.hash.slice(1))?.scrollIntoView(); // The plots have moved the sections.
   // Choosing a run in a plot must not move that plot away from under the pointer.
   if (isAnother || !run || !isInView(byId("run"))) {
     byId("campaign").scrollIntoView();
@@ -30,8 +30,10 @@ function followAddress(report) {
 
 async function start() {
   const report = await unpack();
-  document.querySelectorAll(".command").forEach(addCopyButton);
+  document.querySelectorAll(".advice .command").forEach(addCopyButton);
+  document.querySelectorAll(".found .command").forEach((box) => box.replaceWith(rerunBox(box.textContent)));
   showSettings(report);
+  showCost(report);
   activateTable();
   followAddress(report);
   addEventListener("hashchange", () => followAddress(report));
