@@ -62,8 +62,7 @@ def test_a_pasted_command_widens_the_study_and_pays_for_no_run_twice(tmp_path):
     before = pipeline.load_results(out)
     (warning,) = before.summary["found"][0]["warnings"]
     assert warning["command"] in printed and "--max-jobs 3" in warning["command"]
-    for _ in range(2):
-        paste(warning["command"], cwd=tmp_path)
+    paste(warning["command"], cwd=tmp_path)
     after = pipeline.load_results(out)
     assert after.experiments[:2] == before.experiments
     assert len(after.experiments) == len(ledger.read_text().splitlines()) == 8
@@ -136,6 +135,8 @@ def test_a_command_for_an_odd_folder_amends_every_campaign_and_bars_nothing(tmp_
         assert (len(history.experiments), history.barred, history.owed) == (3, {}, [])
         assert campaign.unfinished() and campaign.spec.parameters["freq"].high > 1.002
     assert list(folder.campaigns) == ["threshold-5", "threshold-inf"]
+    again = freeze(folder, stored_study(folder, words[4:-1:2]), [Sources()] * 2, 1, amend=True)
+    assert [len(campaign.frozen.amendments) for campaign in again] == [1, 1]
 
 
 def test_a_folder_refuses_a_change_to_what_it_sweeps(tmp_path, capsys):

@@ -29,6 +29,11 @@ class Advice:
     command: str | None = None
 
 
+def extended(rounds: int) -> int:
+    """The rounds to offer a search that has had so many."""
+    return rounds + max(math.ceil(EXTENSION * rounds), MIN_MORE_ROUNDS)
+
+
 class Adviser:
     """A command changes all of the study's campaigns alike, so that they can still be compared."""
 
@@ -100,8 +105,7 @@ class Adviser:
 
     def _larger_budget(self, sample: Sample) -> dict[str, float]:
         search = sample.campaign.spec.campaign
-        rounds = self._rounds_run + max(math.ceil(EXTENSION * self._rounds_run), MIN_MORE_ROUNDS)
-        budget: dict[str, float] = {"campaign.rounds": max(rounds, search.rounds)}
+        budget: dict[str, float] = {"campaign.rounds": max(extended(self._rounds_run), search.rounds)}
         if search.core_hours:
             spent = max(each.result.core_seconds for each in (sample, *self._samples.values())) / HOUR_S
             budget["campaign.core_hours"] = max(float(f"{(1 + EXTENSION) * spent:.3g}"), search.core_hours)

@@ -57,17 +57,19 @@ def champions_score(result: Result) -> float | str | None:
     return f"{interval(best.confirmed.model_dump())} ({runs} run{'s' * (runs != 1)})"
 
 
-def campaign_table(gathered: Gathered, with_params: bool = True) -> ColumnsAndRows:
-    """A row for each campaign, with its champion."""
+def campaign_table(gathered: Gathered, is_brief: bool = False) -> ColumnsAndRows:
+    """A row for each campaign, with its champion. A brief table has no parameters, and no counts that are all 0."""
     entries = {entry["id"]: entry for entry in gathered.campaigns}
     tallies = {
         name: with_infeasible(each.tally, entries[name]["infeasible"]) for name, each in gathered.results.items()
     }
     rows, kinds = [], count_columns(tallies.values())
+    if is_brief:
+        kinds = [kind for kind in kinds if any(tally.get(kind) for tally in tallies.values())]
     fronts = ["front", "hypervolume"] if any(result.front for result in gathered.results.values()) else []
     for name, result in gathered.results.items():
         champion = result.champion.id if result.champion else None
-        if result.champion and with_params:
+        if result.champion and not is_brief:
             champion = f"{champion} {assignments(result.champion.params)}"
         front = [len(result.front) or None, entries[name]["hypervolume"]] if fronts else []
         counts = counted(tallies[name], kinds)

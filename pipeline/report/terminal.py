@@ -17,7 +17,7 @@ from pipeline.report.cost import cost_lines
 from pipeline.report.formatting import assignments, number, plain
 from pipeline.report.found import COMMAND_INDENT, lead
 from pipeline.report.fronts import front_table, fronts_shown, reference_line
-from pipeline.report.results import Gathered, campaign_table, comparison_table
+from pipeline.report.results import ColumnsAndRows, Gathered, campaign_table, comparison_table
 
 __all__ = ["console", "number", "say", "show_reasons", "show_results", "show_table", "table"]
 
@@ -55,7 +55,27 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
 
 
 def show_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
-    console().print(table(columns, rows))
+    """One that is too wide for the terminal comes in several parts, each with the first column."""
+    names, cells = list(columns), [list(row) for row in rows]
+
+    def part(places: list[int]) -> ColumnsAndRows:
+        return [names[place] for place in places], [[row[place] for place in places] for row in cells]
+
+    places = [0]
+    for place in range(1, len(names)):
+        if len(places) > 1 and not _fits(*part([*places, place])):
+            console().print(table(*part(places)), "")
+            places = [0]
+        places.append(place)
+    console().print(table(*part(places)))
+
+
+def _fits(columns: list[str], rows: list[list[Any]]) -> bool:
+    if not sys.stdout.isatty():
+        return True
+    screen = console()
+    unbounded = screen.options.update_width(sys.maxsize)
+    return screen.measure(table(columns, rows), options=unbounded).maximum <= screen.width
 
 
 def show_results(gathered: Gathered) -> None:
@@ -89,17 +109,15 @@ def _show_comparison(gathered: Gathered) -> None:
 
 
 def _show_campaigns(gathered: Gathered) -> None:
-    """The champions' parameters are left out if a terminal has no room for them."""
+    """The table is brief if a terminal has no room for all of it."""
     wanted = _campaigns_shown(gathered)
-    screen = console()
-    unbounded = screen.options.update_width(sys.maxsize)
-    for with_params in (True, False):
-        columns, rows = campaign_table(gathered, with_params)
-        grid = table(columns, [row for row in rows if row[0] in wanted])
-        if not sys.stdout.isatty() or screen.measure(grid, options=unbounded).maximum <= screen.width:
+    for is_brief in (False, True):
+        columns, rows = campaign_table(gathered, is_brief)
+        shown = [row for row in rows if row[0] in wanted]
+        if _fits(columns, shown):
             break
     say("")
-    screen.print(grid)
+    show_table(columns, shown)
     if len(wanted) < len(rows):
         say(f"campaigns.csv has all {len(rows)} campaigns.")
 
