@@ -63,7 +63,7 @@ def test_the_tables_accounts_and_earlier_results_keep_the_causes_apart(out, caps
         main([command, str(out)])
         assert "done diverged pruned failed" in " ".join(capsys.readouterr().out.split())
     assert [row["cause"] for row in rows(out / "experiments.csv")] == [*causes, ""]
-    assert '<th><button>pruned</button></th>' in (out / "report.html").read_text()
+    assert "<th><button>pruned</button></th>" in (out / "report.html").read_text()
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["cost"]["core_hours"]["stopped_early"], summary["cost"]["core_hours"]["pruned"]) == (1, 2)
     assert summary["campaigns"][0]["causes"] == {"diverged": 1, "pruned": 2, "converged": 0, "judge": 0, "manual": 0}

@@ -88,7 +88,7 @@ def test_the_results_pages_script_and_replays_run(tmp_path):
     assert "threshold-inf" in run("analyse", cwd=tmp_path).output
     overshoot = [ROOT / "examples" / "overshoot.toml", *sets("campaign.seed=0", "campaign.rounds=1")]
     run("pipeline.sweep", "local", *overshoot, cwd=tmp_path)
-    assert ["survives" in run(*command, cwd=tmp_path).output for command in commands(page("results"))] == [True] * 2
+    assert ["survives" in run(*command, cwd=tmp_path).output for command in commands(page("comparison"))] == [True] * 2
 
 
 def test_the_cluster_pages_commands_and_site_work(pbs, tmp_path):

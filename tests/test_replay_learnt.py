@@ -62,6 +62,7 @@ def watched(candidate, watch, values, score):
     verdict = verdict or watch.end_step()
     is_done = verdict is None or verdict.cause is StopCause.CONVERGED
     seen = {"steps": trace.counter.total, "reports": trace.reports, "metrics": trace.latest(), "curves": watch.curves()}
+    seen["core_seconds"] = trace.counter.total / 10
     return ended(candidate, score if is_done else None, verdict=verdict, **seen), trace.build(candidate.id)
 
 

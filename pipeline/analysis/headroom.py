@@ -21,7 +21,8 @@ LOG_WIDENING = 10  # The most by which a logarithmic range's bound is multiplied
 TOWARDS_LIMIT = 0.9  # How much of the way to a natural limit a bound may go.
 MOVE_DIGITS = 2  # A new bound is rounded to so many digits of its move.
 
-LATE_SHARE = 0.25  # Of the rounds.
+LATE_SHARE = 0.25  # Of the rounds...
+MIN_LATE_ROUNDS = 2  # ...but one round alone often finds nothing.
 CLEAR_GAIN = 0.05  # Of the best run's lead over the median run, or of the hypervolume.
 CLEAR_OF_NOISE = 2  # Standard deviations.
 
@@ -99,14 +100,16 @@ def usual_score(runs: list[Experiment]) -> float:
 
 
 def late_rounds(history: History) -> int:
-    return math.ceil(LATE_SHARE * len(history.rounds))
+    """At most half of the rounds, so none if there is only one."""
+    rounds = len(history.rounds)
+    return min(max(math.ceil(LATE_SHARE * rounds), MIN_LATE_ROUNDS), rounds // 2)
 
 
 def late_gain(history: History) -> LateGain | None:
     """Of a campaign with one objective. None unless its last rounds gained clearly."""
     late, sign = late_rounds(history), history.spec.experiment.sign
     bests = history.bests_so_far
-    if len(bests) <= late or (best := bests[-1]) is None:
+    if not late or (best := bests[-1]) is None:
         return None
     if (before := bests[-1 - late]) is None:
         return LateGain(late, None)
@@ -119,7 +122,7 @@ def late_gain_of_front(recording: Recording) -> LateGain | None:
     """The same by hypervolume. The recording must keep its outputs."""
     history = recording.history
     late, signs = late_rounds(history), history.spec.experiment.objectives.items()
-    if len(history.rounds) <= late or not history.front:
+    if not (late and history.front):
         return None
 
     def point(run: Experiment) -> Point:
