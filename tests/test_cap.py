@@ -161,6 +161,15 @@ def test_the_estimate_follows_the_rounds_the_slots_and_the_run_length(estimate):
     assert estimate("--run-length=0.5h", "--nodes=4", rounds=10) == pytest.approx(20, rel=0.01)
 
 
+def test_the_estimate_names_the_runs_that_confirming_may_add(out, capsys):
+    for confirm in (7, 0):
+        settings = sets(f"campaign.confirm={confirm}", "sweep.campaign.seed=[0, 1]")
+        assert (
+            main(["sweep", "local", str(REFERENCE), "--out", str(out), "--dry-run", "--run-length=1", *settings]) == 0
+        )
+    assert re.findall(r"up to (\d+) in all for a noisy solver", capsys.readouterr().out) == ["14"]
+
+
 def test_the_estimate_takes_earlier_runs_whose_rounds_wait_for_the_slowest(estimate, out):
     study = load_study(REFERENCE, ["campaign.candidates=6", "experiment.cores=1"])
     (campaign,) = freeze(Folder(out), study, inspect(study), 1)

@@ -65,6 +65,7 @@ class Work(NamedTuple):
     has_known_slots: bool
     round_size: int
     overlaps: bool
+    confirming_runs: int  # The most that come on top of `runs`.
 
 
 def require_extent(study: Study, folder: Folder, ledger: Ledger[None], per_job: int, jobs: int) -> None:
@@ -141,7 +142,8 @@ def work_left(study: Study, folder: Folder, ledger: Ledger[None], per_job: int) 
         slots = ledger.capacity(solver) if known else 1
         size, runs = _size_and_runs_left(search, slots // per_job, by_settings.get(repr(point.settings)))
         sure_runs = min(runs, size) if search.may_stop_early else runs
-        all_work.append(Work(runs, sure_runs, min(runs, size, slots), slots, known, size, search.overlap))
+        confirming = search.confirming_runs(search.rounds * size)
+        all_work.append(Work(runs, sure_runs, min(runs, size, slots), slots, known, size, search.overlap, confirming))
     return all_work
 
 

@@ -61,5 +61,7 @@ def _caveats(waiting: list[tuple[Work, RunLength]], room_s: float) -> Iterator[s
         yield "  That is if a whole round fits in a job at once. To check, give --cores-per-node and --gpus-per-node."
     if any(work.sure_runs < work.runs for work, _ in waiting):
         yield "  It is less if a campaign stops early, at its target, tolerance or core_hours."
+    if confirming := sum(work.confirming_runs for work, _ in waiting):
+        yield f"  Confirming champions adds a run to each campaign, or up to {confirming:,} in all for a noisy solver."
     if any(length.slowest_s > room_s for _, length in waiting):
         yield f"  A job has about {room_s:,.0f} s for runs, so some will not finish within one job."
