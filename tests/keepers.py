@@ -52,7 +52,7 @@ def keepers():
         ):
             """`best` is the campaign's best score, and `stop` the supervisor's reason if `on_report` stops the run."""
             study = Study("study", base, [SweepPoint({}, spec)])
-            sources = inspect(study) if spec.experiment.command else [sources or Sources()]
+            sources = inspect(study) if spec.experiment.command and not sources else [sources or Sources()]
             (campaign,) = freeze(Folder(out / "out"), study, sources, 1)
             candidate = Candidate(**{"round": 0, "index": 0, "params": params, "proposer": "test"} | candidate_fields)
             attempt = Attempt(

@@ -16,6 +16,7 @@ from pipeline.driver.stored_study import stored_study
 from pipeline.errors import InputError
 from pipeline.records.campaign import Sources
 from pipeline.records.folder import Folder
+from pipeline.study.load import parse_overrides
 from pipeline.study.site import load_site
 from pipeline.study.site_options import site_arguments
 from tests.designs import design_sweep, scores
@@ -129,20 +130,20 @@ def test_a_command_for_an_odd_folder_amends_every_campaign_and_bars_nothing(tmp_
     (warning,) = pipeline.load_results(out).summary["found"][0]["warnings"]
     words = paste(warning["command"].replace("python -m pipeline", "printf '%s\\n'", 1), tmp_path).splitlines()
     assert words == shlex.split(warning["command"])[3:] and words[:3] == ["sweep", "local", str(out)]
-    study = stored_study(folder := Folder(out), words[4:-1:2])
+    study = stored_study(folder := Folder(out), parse_overrides(words[4:-1:2]))
     for campaign in freeze(folder, study, [Sources()] * 2, 1, amend=True):
         history = campaign.history()
         assert (len(history.experiments), history.barred, history.owed) == (3, {}, [])
         assert campaign.unfinished() and campaign.spec.parameters["freq"].high > 1.002
     assert list(folder.campaigns) == ["threshold-5", "threshold-inf"]
-    again = freeze(folder, stored_study(folder, words[4:-1:2]), [Sources()] * 2, 1, amend=True)
+    again = freeze(folder, stored_study(folder, parse_overrides(words[4:-1:2])), [Sources()] * 2, 1, amend=True)
     assert [len(campaign.frozen.amendments) for campaign in again] == [1, 1]
 
 
 def test_a_folder_refuses_a_change_to_what_it_sweeps(tmp_path, capsys):
     folder = design_sweep(tmp_path / "out", lambda _: scores(1), "sweep.campaign.seed=[0, 1]")
     for setting in ("campaign.seed=3", "sweep.abort.threshold=[1, 2]", "campaign={rounds=3}"):
-        with pytest.raises(InputError, match="Give the study's file"):
-            stored_study(folder, [setting])
+        with pytest.raises(InputError, match="Give the study itself"):
+            stored_study(folder, parse_overrides([setting]))
     assert main(["sweep", "local", str(tmp_path)]) == 2
     assert "not the output folder of a sweep" in capsys.readouterr().err

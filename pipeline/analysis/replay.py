@@ -85,7 +85,7 @@ def _add(campaign: Campaign, abort: Abort, levels: list[Threshold], totals: list
         )
     champion = history.champion.id if history.champion else None
     front = {run.id for run in history.front} if campaign.spec.experiment.has_front else set()
-    rule_replay = RuleReplay(recording, abort, campaign.frozen.base, levels)
+    rule_replay = RuleReplay(recording, abort, campaign.frozen.base, levels, campaign.functions)
     variants = [abort.model_copy(update={"threshold": level}) for level in levels] or [abort]
     relearnings = [Relearning(recording, variant) for variant in variants]
     best_before = [None, *history.bests_so_far]  # By round.

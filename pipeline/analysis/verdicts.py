@@ -7,8 +7,9 @@ import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.stop import NEVER, Stop, earliest
@@ -21,17 +22,27 @@ from pipeline.rules.recorded import RecordedPeers
 from pipeline.study import usercode
 from pipeline.study.abort import AUTO, PRUNE, Abort, Rule, Threshold
 from pipeline.study.model import CampaignSpec
+from pipeline.study.stored_function import Functions
 
 
 class RuleReplay:
     """Applies the rules of `abort`, with each of the `thresholds`, to a recording's runs, in order of id.
 
-    The thresholds rise, and "auto" may follow them.
+    The thresholds rise, and "auto" may follow them. Of the rule functions that were given in Python, only those in
+    `stored` are loaded.
     """
 
-    def __init__(self, recording: Recording, abort: Abort, base: Path, thresholds: Sequence[Threshold] = ()) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        abort: Abort,
+        base: Path,
+        thresholds: Sequence[Threshold] = (),
+        stored: Functions | None = None,
+    ) -> None:
         self._history = recording.history
-        self._replay_from = functools.partial(_ReplayFrom, recording, abort, base, thresholds)
+        load = functools.partial(usercode.load, base=base, functions=stored)
+        self._replay_from = functools.partial(_ReplayFrom, recording, abort, load, thresholds)
         self._by_version: dict[int, _ReplayFrom] = {}
 
     def stops(self, run: Experiment) -> list[Stop | None]:
@@ -46,11 +57,16 @@ class _ReplayFrom:
     """The replay of the runs that were made under one version of the study, `spec`."""
 
     def __init__(
-        self, recording: Recording, abort: Abort, base: Path, thresholds: Sequence[Threshold], spec: CampaignSpec
+        self,
+        recording: Recording,
+        abort: Abort,
+        load: Callable[[str], Any],
+        thresholds: Sequence[Threshold],
+        spec: CampaignSpec,
     ) -> None:
         self._traces = recording.traces
         recorded, self._numbered = spec.abort, spec.experiment.numbers_steps
-        self._recorded, self._abort, self._base = recorded, abort, base
+        self._recorded, self._abort, self._load = recorded, abort, load
         self._thresholds = thresholds or [abort.threshold]
         self._short_form = abort.all_rules["threshold"] if abort.metric else None
         self._changed = {name: rule for name, rule in abort.rules.items() if rule != recorded.rules.get(name)}
@@ -139,7 +155,7 @@ class _ReplayFrom:
 
     def _replay(self, trace: Trace, rules: dict[str, Rule], baselines: Baselines) -> Stop:
         try:
-            functions = {name: usercode.load(r.function, self._base) for name, r in rules.items() if r.function}
+            functions = {name: self._load(r.function) for name, r in rules.items() if r.function}
             watch = Watch(self._abort.with_rules(rules), Lessons(baselines), functions, self._numbered)
             spent = 0.0
             for (step, metrics), cost in zip(trace.reports(), trace.costs(), strict=True):

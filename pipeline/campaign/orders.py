@@ -44,13 +44,16 @@ def recipe(campaign: Campaign, machine: Machine | None = None, gpus: Sequence[st
     if machine and (gpus or machine.has_model):
         variables[machine.mask] = ",".join(gpus or machine.gpus)
         unset += GPU_MASKS
+    preload = (solver.function or solver.score or "") if solver.preload else ""
+    stored = campaign.functions.get(preload)
     return Recipe(
-        preload=(solver.function or solver.score or "") if solver.preload else "",
+        preload=preload,
         base=str(campaign.frozen.base),
         variables=tuple(variables.items()),
         unset=tuple(unset),
         inputs=tuple((name, str(path)) for name, path in campaign.inputs.items()) if solver.function else (),
         sources=tuple(campaign.frozen.sources.checked.items()),
+        stored=str(stored.path) if stored else "",
     )
 
 
@@ -93,6 +96,7 @@ def order_for(
         advanced_mark=advanced_mark,
         score_to_match=score_to_match,
         inputs=campaign.inputs,
+        functions=campaign.functions,
         empty_folders=campaign.frozen.sources.empty_folders,
         lessons=attempt.lessons,
         launcher=launcher,
@@ -115,6 +119,7 @@ def _identity(campaign: Campaign, attempt: Attempt) -> str:
     solver, sources = campaign.spec.experiment, campaign.frozen.sources
     params, amendments = attempt.candidate.params, campaign.frozen.amendments
     parts: list[object] = [params, solver.function, solver.command, solver.setup, sources.checked, sources.copied]
+    parts += [copy.file for copy in sources.functions.values()]
     # The seed counts only once it has been amended, so that a checkpoint from before runs had seeds stays good.
     now = campaign.spec.campaign
     first = amendments[0].former_study.campaign if amendments else now

@@ -68,7 +68,7 @@ class Planner:
         if campaign.spec.campaign.planner == "llm":
             llm_planner = LlmPlanner(campaign, connect(campaign, self._llm_requests))
         self._histories[campaign.id] = campaign.history()
-        self._algorithms[campaign.id] = Planning(campaign.spec, campaign.frozen.base, llm_planner)
+        self._algorithms[campaign.id] = Planning(campaign.spec, campaign.frozen.base, llm_planner, campaign.functions)
 
 
 def _wanted(history: History, size: int, share: int) -> int:

@@ -8,7 +8,7 @@ from pipeline.driver.stored_study import stored_study
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
-from pipeline.study.load import Study, load_study
+from pipeline.study.load import Study, load_study, parse_overrides
 from pipeline.study.site import Site, load_site
 from pipeline.study.site_options import SITE_OPTIONS, flag
 
@@ -40,7 +40,7 @@ def add_study(parser: ArgumentParser) -> None:
 def read_study(options: Namespace) -> tuple[Study, Folder]:
     if options.study and options.study.is_dir():
         stored = Folder(options.study)
-        return stored_study(stored, options.set), Folder(options.out) if options.out else stored
+        return stored_study(stored, parse_overrides(options.set)), Folder(options.out) if options.out else stored
     study = load_study(options.study, options.set)
     return study, Folder.for_study(study.name, options.out)
 

@@ -67,7 +67,7 @@ def study_of_one(campaign: Campaign, original: Experiment) -> Study:
         "abort": spec.abort.with_rules(spec.abort.finishing),
     }
     point = SweepPoint({}, CampaignSpec.model_validate(table))
-    return Study(f"{campaign.id}-{original.id}", campaign.frozen.base, [point])
+    return Study(f"{campaign.id}-{original.id}", campaign.frozen.base, [point], campaign.functions)
 
 
 def comparison(original: Experiment, again: Experiment, history: History) -> Iterator[str]:

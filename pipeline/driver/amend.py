@@ -11,6 +11,7 @@ from pipeline.analysis.verdicts import RuleReplay
 from pipeline.driver.changes import Difference, rules_of
 from pipeline.errors import InputError, PipelineError
 from pipeline.memory import OutOfMemory
+from pipeline.options import option
 from pipeline.records.amendment import REPEAT, Amendment, Bar, Repeat, bar_on
 from pipeline.records.campaign import Campaign, Frozen
 from pipeline.records.experiment import Candidate, Experiment, Status
@@ -19,6 +20,7 @@ from pipeline.records.front import front_of, is_feasible, may_be_feasible, merit
 from pipeline.records.history import History
 from pipeline.study.model import CampaignSpec
 from pipeline.study.solver import Solver
+from pipeline.study.stored_function import StoredFunction
 
 logger = logging.getLogger(__name__)
 
@@ -100,9 +102,10 @@ def _finished_runs(history: History, spec: CampaignSpec) -> list[Experiment]:
         if scored is None:
             name = spec.experiment.score_name
             raise InputError(
-                f"--amend cannot use the old scores, because experiment.goal now has {name} as the score, and {run.id} "
-                f"has no value for that. It has: {', '.join(sorted(run.metrics | run.outputs)) or 'only its score'}. "
-                "Keep the old objective first, or give another --out."
+                f"{option('--amend')} cannot use the old scores, because experiment.goal now has {name} as the score, "
+                f"and {run.id} has no value for that. "
+                f"It has: {', '.join(sorted(run.metrics | run.outputs)) or 'only its score'}. "
+                f"Keep the old objective first, or give another {option('--out')}."
             )
         if scored.status is Status.DONE:
             runs.append(scored)
@@ -114,7 +117,7 @@ def _require_known_outputs(runs: list[Experiment], spec: CampaignSpec) -> None:
     given = {name for run in runs if run.seed is not None for name in run.values}
     for finding in misnamed(spec, given):
         if finding.is_fault:
-            raise InputError(f"--amend: {finding.text}")
+            raise InputError(f"{option('--amend')}: {finding.text}")
 
 
 def _leaders_without_arrays(
@@ -130,7 +133,9 @@ def _leaders_without_arrays(
 def _held_against(new: Frozen, campaign: Campaign, history: History, runs: list[Experiment]) -> dict[str, Bar]:
     """Those of the finished `runs` that might not have finished under the new study, or lack an output it names."""
     abort, timeout_s = new.spec.abort, new.spec.experiment.timeout_s
-    replay, rules = RuleReplay(Recording(campaign), abort, new.base), rules_of(new.spec)
+    origins = new.sources.origins  # The output folder has no copies yet.
+    stored = {name: StoredFunction(origins[copy.file], copy.parts) for name, copy in new.sources.functions.items()}
+    replay, rules = RuleReplay(Recording(campaign), abort, new.base, stored=stored), rules_of(new.spec)
     barred = {}
     for run in runs:
         former = history.study_of(run)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.records.campaign import Frozen
+from pipeline.records.damage import some
 from pipeline.study.abort import Abort
-from pipeline.study.base import shown
+from pipeline.study.base import IN_PYTHON, shown
 from pipeline.study.llm import CONNECTION
 from pipeline.study.load import flatten
 from pipeline.study.model import CampaignSpec
+from pipeline.study.stored_function import ITSELF
 
 _RULE_GOAL = re.compile(r"(abort\.rules\..*|llm\.grey_zone)\.goal")
 # The keys of `[experiment]` that cannot change the score of a run that finishes.
@@ -76,7 +78,21 @@ def _in_files(old: Frozen, new: Frozen) -> list[str]:
         new_or_gone = old.sources.copied.keys() ^ new.sources.copied.keys()
         texts += [f"the file {name} is new or gone" for name in sorted(new_or_gone)]
         texts += _changed_files(old.sources.copied, new.sources.copied)
-    return texts + _changed_files(old.sources.checked, new.sources.checked)
+    return texts + _changed_files(old.sources.checked, new.sources.checked) + _changed_functions(old, new)
+
+
+def _changed_functions(old: Frozen, new: Frozen) -> list[str]:
+    texts = []
+    for reference, now in new.sources.functions.items():
+        before = old.sources.functions.get(reference, now)
+        if before.file == now.file:
+            continue
+        # A part that is new or gone follows from a change in another.
+        changed = [name for name, digest in now.parts.items() if before.parts.get(name, digest) != digest]
+        text = f"the function {reference.removeprefix(IN_PYTHON)} has changed"
+        used = [name for name in changed if name != ITSELF]
+        texts.append(f"{text}, in what it uses ({some(used)})" if used else text)
+    return texts
 
 
 def _changed_files(old: dict[str, str], new: dict[str, str]) -> list[str]:

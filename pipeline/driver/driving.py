@@ -8,6 +8,7 @@ from pipeline.driver.freeze import freeze
 from pipeline.driver.preflight import inspect
 from pipeline.errors import InputError
 from pipeline.logs import output_may_close
+from pipeline.options import option
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Status
 from pipeline.records.folder import Folder
@@ -60,7 +61,7 @@ def _require_no_job_on_failures(folder: Folder, campaigns: list[Campaign]) -> No
         results = [ours[name].result() for name in job.ticket.campaigns if name in ours]
         if any(result.counts[Status.FAILED] for result in results):
             raise InputError(
-                f"--retry-failed: job {job.label} may still be at work on a campaign with failed runs. "
+                f"{option('--retry-failed')}: job {job.label} may still be at work on a campaign with failed runs. "
                 "Run the command without that option until the job has ended, or cancel the sweep first"
             )
 

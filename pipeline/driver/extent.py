@@ -12,6 +12,7 @@ from pipeline.driver.checks import is_known
 from pipeline.driver.preflight import input_sizes
 from pipeline.errors import InputError
 from pipeline.experiment.copies import is_shareable
+from pipeline.options import option, option_with
 from pipeline.records.campaign import Campaign
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
@@ -44,7 +45,7 @@ class DiskUse:
         keep_less = 'set experiment.keep_runs = "best", ' if self.keeps_all else ""
         return (
             "Take large data out of files and give the solver its absolute path, "
-            f"{keep_less}have fewer runs at once, or give an --out on a larger disk"
+            f"{keep_less}have fewer runs at once, or give an {option('--out')} on a larger disk"
         )
 
     def __str__(self) -> str:
@@ -73,7 +74,7 @@ def require_extent(study: Study, folder: Folder, ledger: Ledger[None], per_job: 
     disk = estimate(study, folder, ledger, per_job, jobs)
     # Open jobs have made some of the copies already, and a driver must be able to follow them in any case.
     if not disk.fits and not folder.open_jobs():
-        raise InputError(f"--out {folder.path} has too little room: {disk}. {disk.cure}")
+        raise InputError(f"{option_with('--out', folder.path)} has too little room: {disk}. {disk.cure}")
     if disk.most_bytes > disk.free_bytes:
         logger.warning("the disk may fill up: %s. %s", disk, disk.cure)
 

@@ -13,13 +13,15 @@ from typing import Any
 
 from pipeline.driver.amend import amendment_for, obstacle
 from pipeline.driver.changes import Difference, differences, flat_settings, is_under
-from pipeline.errors import InputError
+from pipeline.errors import InputError, StudyChanged
 from pipeline.experiment.progress import has_steps
+from pipeline.options import option
 from pipeline.records.campaign import Campaign, Frozen, Result, Sources
 from pipeline.records.experiment import Status
 from pipeline.records.files import replacing, write_atomically
 from pipeline.records.folder import Folder, Manifest
 from pipeline.records.history import CampaignStatus, History
+from pipeline.study.base import IN_PYTHON
 from pipeline.study.load import Study, SweepPoint
 
 logger = logging.getLogger(__name__)
@@ -120,8 +122,8 @@ def _carry_over(
         has_changed = True
         if job := jobs.get(new.id):
             raise InputError(
-                f"--amend: job {job.label} may still be at work on the campaign {new.id}. Let it end under the "
-                f"unchanged study, or end it: python -m pipeline cancel {shlex.quote(str(folder.path))}"
+                f"{option('--amend')}: job {job.label} may still be at work on the campaign {new.id}. Let it end "
+                f"under the unchanged study, or end it: python -m pipeline cancel {shlex.quote(str(folder.path))}"
             )
         if new.id in by_id:
             new.amendments.append(amendment_for(folder.campaign(old), new, found))
@@ -137,14 +139,14 @@ def _require_amendable(folder: Folder, found: list[Difference], hindrance: str |
     changes = "; ".join(difference.text for difference in found)
     refusal = f"{folder.path} holds results that cannot be compared with this study: {changes}."
     if hindrance:
-        raise InputError(
-            f"{refusal} --amend cannot use the old scores, because {hindrance}. "
-            "Undo that to resume, or give another --out."
+        raise StudyChanged(
+            f"{refusal} {option('--amend')} cannot use the old scores, because {hindrance}. "
+            f"Undo that to resume, or give another {option('--out')}."
         )
     if not amend:
-        raise InputError(
-            f"{refusal} Add --amend to go on with the changed study and keep the results, undo the change to resume, "
-            "or give another --out."
+        raise StudyChanged(
+            f"{refusal} Add {option('--amend')} to go on with the changed study and keep the results, undo the "
+            f"change to resume, or give another {option('--out')}."
         )
 
 
@@ -229,7 +231,7 @@ def _copy_inputs(sources: list[Sources], folder: Folder) -> None:
 def _new_id(point: SweepPoint, taken: set[str]) -> str:
     """A name such as `threshold-50_seed-0`, with a hash where that would be long or ambiguous."""
     text = "_".join(f"{key.rsplit('.', 1)[-1]}-{value}" for key, value in point.settings.items()) or "main"
-    name = re.sub(r"[^A-Za-z0-9_.+-]+", "-", text).strip("-.")
+    name = re.sub(r"[^A-Za-z0-9_.+-]+", "-", text.replace(IN_PYTHON, "")).strip("-.")
     if len(name) <= MAX_ID_LENGTH and name.casefold() not in taken:
         return name
     digest = hashlib.sha256(repr(point.settings).encode()).hexdigest()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pipeline.errors import InputError
 from pipeline.study import usercode
+from pipeline.study.stored_function import StoredModules
 
 # Code in these folders is not the user's, even if they lie beside the study. The last is our own package.
 _LIBRARIES = [
@@ -18,18 +19,19 @@ _LIBRARIES = [
 ]
 
 
-def main(reference: str, arguments: str, base: Path, answer: Path) -> None:
+def main(reference: str, stored: Path | None, arguments: str, base: Path, answer: Path) -> None:
     """Write the files to `answer` as JSON, or exit with what is wrong."""
     modules_before = set(sys.modules)
     try:
-        function = usercode.load(reference, base)
+        function = usercode.load_from(reference, base, stored)
     except InputError as error:
         sys.exit(str(error))
     _require_arguments(function, arguments)
-    source = _source_file(reference, base)
+    sources = [] if stored else [_source_file(reference, base)]
+    folders = [base, *(source.parent for source in sources)]
     imported = _files_of(set(sys.modules) - modules_before)
-    own = {path for path in imported if _is_inside(path, [base, source.parent]) and not _is_inside(path, _LIBRARIES)}
-    answer.write_text(json.dumps(sorted(str(path) for path in {source, *own})))
+    own = {path for path in imported if _is_inside(path, folders) and not _is_inside(path, _LIBRARIES)}
+    answer.write_text(json.dumps(sorted(str(path) for path in {*sources, *own})))
 
 
 def _require_arguments(function: Callable[..., object], arguments: str) -> None:
@@ -52,8 +54,9 @@ def _files_of(modules: set[str]) -> set[Path]:
     files = set()
     for name in modules:
         # Not by getattr, to which a lazy module would answer with further imports.
-        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        if isinstance(file, str) and os.path.isfile(file):
+        members = getattr(sys.modules[name], "__dict__", {})
+        file, is_stored = members.get("__file__"), isinstance(members.get("__loader__"), StoredModules)
+        if isinstance(file, str) and os.path.isfile(file) and not is_stored:
             files.add(Path(file).resolve())
     return files
 
@@ -63,5 +66,6 @@ def _is_inside(path: Path, folders: list[Path]) -> bool:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4]))
+    _, reference, stored, arguments, base, answer = sys.argv
+    main(reference, Path(stored) if stored else None, arguments, Path(base), Path(answer))
     os._exit(0)  # The module may have started threads.

@@ -22,12 +22,15 @@ from pipeline.errors import InputError
 from pipeline.experiment.command import TEMPLATE
 from pipeline.experiment.pool import IMPORT_TIMEOUT_S, THREAD_VARIABLES, linked
 from pipeline.experiment.tree import describe_exit
-from pipeline.records.campaign import Sources
+from pipeline.options import option
+from pipeline.records.campaign import FunctionCopy, Sources
 from pipeline.records.files import digest
+from pipeline.study.base import IN_PYTHON
 from pipeline.study.load import Study
 from pipeline.study.model import CampaignSpec
 from pipeline.study.placeholders import PLACEHOLDER, fill
 from pipeline.study.solver import Solver, unquoted
+from pipeline.study.stored_function import Functions
 
 logger = logging.getLogger(__name__)
 
@@ -59,9 +62,13 @@ def inspect(study: Study) -> list[Sources]:
             copied, empty = listed_files(solver, study.base)
             checked = _check_commands(solver, paths, copied, study.base)
             copied = dict(sorted(copied.items()))
+            functions = _stored_functions(spec, study)
             for setting, (reference, arguments) in spec.user_code.items():
-                checked += imported(setting, reference, arguments, solver.preload, study.base, tuple(copied.items()))
-            inspected[key] = _sources(checked, copied, empty, study.base, hashed), Templates(solver, copied)
+                stored = functions[reference].path if reference in functions else None
+                files = tuple(copied.items())
+                checked += imported(setting, reference, stored, arguments, solver.preload, study.base, files)
+            sources = _sources(checked, copied, empty, functions, study.base, hashed)
+            inspected[key] = sources, Templates(solver, copied)
             warnings += _work_per_rank(solver)
         sources, templates = inspected[key]
         if spec.campaign.prior:
@@ -73,6 +80,17 @@ def inspect(study: Study) -> list[Sources]:
     for warning in dict.fromkeys([*warnings, *earlier.warnings]):
         logger.warning("%s", warning)
     return all_sources
+
+
+def _stored_functions(spec: CampaignSpec, study: Study) -> Functions:
+    """Those of the study's functions that this campaign uses."""
+    functions = {}
+    for setting, (reference, _) in spec.user_code.items():
+        if reference in study.functions:
+            functions[reference] = study.functions[reference]
+        elif reference.startswith(IN_PYTHON):
+            raise InputError(f'{setting} = {reference!r}: expected "file.py:name", or in Python the function itself')
+    return functions
 
 
 def input_sizes(study: Study, out: Path) -> list[dict[Path, int]]:
@@ -122,18 +140,25 @@ def _digest(path: Path) -> str:
 
 
 def _sources(
-    checked: list[Path], copied: dict[str, Path], empty: list[str], base: Path, hashed: Callable[[Path], str]
+    checked: list[Path],
+    copied: dict[str, Path],
+    empty: list[str],
+    functions: Functions,
+    base: Path,
+    hashed: Callable[[Path], str],
 ) -> Sources:
     stored_names = {}
     for path in copied.values():
         # Equal content may be a program in one place and data in another.
         suffix = "x" if os.access(path, os.X_OK) else ""
         stored_names[path] = hashed(path) + suffix
+    origins = {stored_name: path for path, stored_name in stored_names.items()}
     return Sources(
         checked={os.path.relpath(path, base): hashed(path) for path in checked},
         copied={name: stored_names[path] for name, path in copied.items()},
         empty_folders=empty,
-        origins={stored_name: path for path, stored_name in stored_names.items()},
+        functions={name: FunctionCopy(file=each.path.name, parts=each.parts) for name, each in functions.items()},
+        origins=origins | {each.path.name: each.path for each in functions.values()},
     )
 
 
@@ -180,7 +205,7 @@ def _require_apart(listed: Path, out: Path | None) -> None:
     if out and out.is_relative_to(os.path.realpath(listed)):
         raise InputError(
             f"the output folder {out} is inside {listed}, which experiment.files copies for every run. "
-            "Give an --out outside it"
+            f"Give an {option('--out')} outside it"
         )
 
 
@@ -262,7 +287,13 @@ def _is_the_users(program: Path) -> bool:
 
 
 def _imported(
-    setting: str, reference: str, arguments: str, may_import: bool, base: Path, copied: tuple[tuple[str, Path], ...]
+    setting: str,
+    reference: str,
+    stored: Path | None,
+    arguments: str,
+    may_import: bool,
+    base: Path,
+    copied: tuple[tuple[str, Path], ...],
 ) -> list[Path]:
     """The files of a Python callable, found by importing it in a child process."""
     source = reference.rsplit(":", 1)[0]
@@ -274,9 +305,10 @@ def _imported(
         return [path] if path.is_file() else []
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, ".answer")
+        program = [sys.executable, "-Pm", "pipeline.driver.import_check"]
         try:
             trial = subprocess.run(
-                [sys.executable, "-Pm", "pipeline.driver.import_check", reference, arguments, base, answer],
+                [*program, reference, stored or "", arguments, base, answer],
                 cwd=linked(copied, Path(scratch)),
                 env={**os.environ, **dict.fromkeys(THREAD_VARIABLES, "1")},
                 stdin=subprocess.DEVNULL,

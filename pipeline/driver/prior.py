@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline.driver.prior_table import read_table
 from pipeline.errors import InputError
+from pipeline.options import option
 from pipeline.records import prior
 from pipeline.records.experiment import Experiment
 from pipeline.records.folder import Folder
@@ -73,8 +74,8 @@ def require_other_folder(spec: CampaignSpec, base: Path, out: Path) -> None:
     for entry in spec.campaign.prior:
         if _located(entry, base) in (out, out / "experiments.csv"):
             raise InputError(
-                f"campaign.prior: {entry} is this sweep's own output. Give another --out, or take it out of "
-                "campaign.prior: a campaign that is resumed or amended learns from its own runs anyway"
+                f"campaign.prior: {entry} is this sweep's own output. Give another {option('--out')}, or take it "
+                "out of campaign.prior: a campaign that is resumed or amended learns from its own runs anyway"
             )
 
 

@@ -17,6 +17,7 @@ from pipeline.rules import Lessons, Watch
 from pipeline.study import usercode
 from pipeline.study.abort import ON_A_METRIC, PRUNE
 from pipeline.study.model import CampaignSpec
+from pipeline.study.stored_function import Functions
 
 RULE_TIMEOUT_S = 60
 MAX_UNREADABLE_KINDS = 9
@@ -48,9 +49,10 @@ class Observer:
         clock: Callable[[], float] = lambda: 0,
         waits_for_flag: bool = False,
         earlier: Callable[[Report | None], Iterable[Report]] | None = None,
+        stored: Functions | None = None,
     ) -> None:
         functions = {
-            name: functools.partial(_ask, rule.function, base)
+            name: functools.partial(_ask, rule.function, base, stored)
             for name, rule in spec.abort.all_rules.items()
             if rule.function
         }
@@ -249,13 +251,13 @@ def _screen(pattern: re.Pattern[str]) -> re.Pattern[str]:
     return re.compile("" if looks_past_its_line else pattern.pattern, re.MULTILINE)
 
 
-def _ask(reference: str, base: Path, trace: list[dict[str, float]]) -> Any:
+def _ask(reference: str, base: Path, stored: Functions | None, trace: list[dict[str, float]]) -> Any:
     def overdue(*_: object) -> None:
         raise TimeoutError(f"no answer within {RULE_TIMEOUT_S} s")
 
     before = signal.signal(signal.SIGALRM, overdue)
     try:
-        function = usercode.load(reference, base)
+        function = usercode.load(reference, base, stored)
         signal.alarm(RULE_TIMEOUT_S)
         answer = function(trace)
         return answer if isinstance(answer, str) else bool(answer)

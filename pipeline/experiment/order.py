@@ -9,6 +9,7 @@ from pipeline.experiment.attempts import Attempts
 from pipeline.rules import Lessons
 from pipeline.study.model import CampaignSpec
 from pipeline.study.placeholders import RUN_SEED
+from pipeline.study.stored_function import Functions
 
 BATCH_S = 1.0
 BATCH_WITH_JUDGE_S = 0.1
@@ -36,6 +37,7 @@ class Order:
     advanced_mark: Path | None = None  # Made once a run that can resume has got further than before.
     score_to_match: float | None = None  # A run that scores worse cannot become champion, so its output is dropped.
     inputs: dict[str, Path] = field(default_factory=dict)
+    functions: Functions = field(default_factory=dict)
     empty_folders: list[str] = field(default_factory=list)
     lessons: Lessons = field(default_factory=Lessons)
     launcher: list[str] = field(default_factory=list)

@@ -33,6 +33,7 @@ class Recipe(NamedTuple):
     unset: tuple[str, ...]
     inputs: tuple[tuple[str, str], ...]  # What the import finds in its working folder.
     sources: tuple[tuple[str, str], ...]  # The files that are used in place, with their digests.
+    stored: str  # The file of the function to preload, if it was given in Python.
 
 
 class Pool:
@@ -83,7 +84,13 @@ class Pool:
     def _start_server(self, recipe: Recipe) -> tuple[subprocess.Popen[bytes], socket.socket]:
         environment = {name: value for name, value in self._environment.items() if name not in recipe.unset}
         ours, theirs = socket.socketpair()
-        arguments = [str(theirs.fileno()), recipe.base, *itertools.chain(*recipe.sources), recipe.preload]
+        arguments = [
+            str(theirs.fileno()),
+            recipe.base,
+            recipe.stored,
+            *itertools.chain(*recipe.sources),
+            recipe.preload,
+        ]
         with theirs:
             server = subprocess.Popen(
                 [sys.executable, "-Pm", "pipeline.experiment.server", *arguments],

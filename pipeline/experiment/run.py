@@ -67,6 +67,7 @@ class Run:
             clock=lambda: self._age.seconds,
             waits_for_flag=order.waits_for_flag and not order.is_for_keeper_alone,
             earlier=self._play_back if self._resumption.resumes else None,
+            stored=order.functions,
         )
         self._streams = Streams(resources)
         self._streams.selector.register(connection, selectors.EVENT_READ, self._on_request)

@@ -34,36 +34,35 @@ _seeded_at_import: set[ModuleType] = set()
 _preloaded: dict[str, tuple[Any, ...]] = {}  # By reference, the state of `random` after the import. A fork loses it.
 
 
-def preload(reference: str, base: Path) -> None:
+def preload(reference: str, base: Path, stored: Path | None) -> None:
     """Import the function once for all runs."""
-    _import(reference, base, IMPORT_SEED)
+    _import(functools.partial(usercode.load_from, reference, base, stored), IMPORT_SEED)
     _preloaded[reference] = random.getstate()
 
 
 def load_seeded(reference: str, order: Order) -> Any:
     """In the run's own process, give the function with the generators ready for it."""
     os.environ[SEED_VARIABLE] = str(order.seed)
+    load = functools.partial(usercode.load, reference, order.base, order.functions)
     if reference in _preloaded:
         random.setstate(_preloaded[reference])
     else:
-        _import(
-            reference, order.base, IMPORT_SEED + order.seed
-        )  # The function is not to draw the import's numbers again.
+        _import(load, IMPORT_SEED + order.seed)  # The function is not to draw the import's numbers again.
     for module in _GENERATORS:
         if order.is_confirming or module not in _seeded_at_import:
             module.seed(order.seed)
     torch = sys.modules.get("torch")
     if torch and (order.is_confirming or torch.initial_seed() > MAX_CHOSEN_TORCH_SEED):
         torch.manual_seed(order.seed)
-    return usercode.load(reference, order.base)
+    return load()
 
 
-def _import(reference: str, base: Path, seed: int) -> None:
+def _import(load: Callable[[], Any], seed: int) -> None:
     with contextlib.ExitStack() as watches:
         for module in _GENERATORS:
             module.seed(seed)
             watches.enter_context(_watching(module))
-        usercode.load(reference, base)
+        load()
 
 
 @contextlib.contextmanager

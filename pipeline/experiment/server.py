@@ -23,14 +23,14 @@ logger = logging.getLogger("pipeline.experiment.server")  # Its `__name__` is `_
 REAP_INTERVAL_S = 0.25
 
 
-def main(requests: socket.socket, base: Path, sources: Mapping[str, str], reference: str) -> None:
+def main(requests: socket.socket, base: Path, stored: Path | None, sources: Mapping[str, str], reference: str) -> None:
     tree.adopt_orphans()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     environment, folder = dict(os.environ), os.getcwd()
     if reference:
         try:
-            seeds.preload(reference, base)
+            seeds.preload(reference, base, stored)
         except (Exception, SystemExit) as error:
             logger.warning("importing %s failed, so each run will try it again: %r", reference, error)
     obstacle = _obstacle(sources, base)
@@ -82,5 +82,6 @@ def _fork_keeper(requests: socket.socket, connection: Connection, sources: Mappi
 
 if __name__ == "__main__":
     log_to_stderr()
-    _, fd, base, *pairs, reference = sys.argv
-    main(socket.socket(fileno=int(fd)), Path(base), dict(zip(pairs[::2], pairs[1::2], strict=True)), reference)
+    _, fd, base, stored, *pairs, reference = sys.argv
+    digests = dict(zip(pairs[::2], pairs[1::2], strict=True))
+    main(socket.socket(fileno=int(fd)), Path(base), Path(stored) if stored else None, digests, reference)

@@ -16,6 +16,7 @@ from pipeline.records.history import History
 from pipeline.records.prior import PRIOR
 from pipeline.study import usercode
 from pipeline.study.model import NEVER_REPEAT, PLANNERS, CampaignSpec
+from pipeline.study.stored_function import Functions
 
 Params = dict[str, Any]
 Propose = Callable[[History, int, np.random.Generator], list[Params]]
@@ -31,10 +32,13 @@ TRACEBACK_FRAMES = 3  # The innermost ones, shown when the user's planner fails.
 class Planning:
     """One campaign's planner. Built-in ones depend only on the study and the history, so a resume repeats them."""
 
-    def __init__(self, spec: CampaignSpec, base: Path, llm_planner: AskModel | None = None) -> None:
+    def __init__(
+        self, spec: CampaignSpec, base: Path, llm_planner: AskModel | None = None, stored: Functions | None = None
+    ) -> None:
         self._llm_planner = llm_planner
         self._study = spec
         self._base = base
+        self._stored = stored
         self._user_planner: Any = None
         self._propose: Propose | None = None
         self._opening: tuple[Params | None, list[Params]] | None = None  # The best earlier result, and the starts.
@@ -137,7 +141,7 @@ class Planning:
         name = self._study.campaign.planner
         try:
             if not self._user_planner:
-                self._user_planner = usercode.load(name, self._base)(self._study)
+                self._user_planner = usercode.load(name, self._base, self._stored)(self._study)
             proposals = [
                 {key: value.item() if isinstance(value, np.generic) else value for key, value in proposal.items()}
                 for proposal in self._user_planner.propose(history, count, rng)

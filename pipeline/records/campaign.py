@@ -23,6 +23,14 @@ from pipeline.records.trace import Trace
 from pipeline.records.trace_index import TraceIndex
 from pipeline.study.base import Value
 from pipeline.study.model import CampaignSpec, Search
+from pipeline.study.stored_function import StoredFunction
+
+
+class FunctionCopy(Record):
+    """A function that was given in Python: its file in `inputs/`, and the hashes of all that it consists of."""
+
+    file: str
+    parts: dict[str, str]
 
 
 class Sources(Record):
@@ -30,6 +38,7 @@ class Sources(Record):
 
     checked: dict[str, str] = {}  # Used where they are. The paths are relative to the study.
     copied: dict[str, str] = {}  # By their name in a run's folder. The copies are in `inputs/`, named by hash.
+    functions: dict[str, FunctionCopy] = {}  # By their reference in the study.
     empty_folders: list[str] = []  # Made in a run's folder.
     prior: str | None = None  # The file in `inputs/` that has the earlier results which `campaign.prior` names.
     made: dict[str, bytes] = Field(default={}, exclude=True)  # By hash, the content of inputs that are no copies.
@@ -176,6 +185,12 @@ class Campaign:
     def inputs(self) -> dict[str, Path]:
         """The frozen copies of the files that each run gets, by their name in its folder."""
         return {name: self.path.parents[1] / "inputs" / copy for name, copy in self.frozen.sources.copied.items()}
+
+    @property
+    def functions(self) -> dict[str, StoredFunction]:
+        """By reference, those that were given in Python."""
+        inputs, copies = self.path.parents[1] / "inputs", self.frozen.sources.functions
+        return {reference: StoredFunction(inputs / copy.file, copy.parts) for reference, copy in copies.items()}
 
     def run_path(self, experiment: str) -> Path:
         return self.path / "runs" / experiment

@@ -6,11 +6,12 @@ import secrets
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Final, Literal, Self
 
 from pydantic import model_validator
 
 from pipeline.errors import InputError
+from pipeline.options import option_with
 from pipeline.records.aborts import AbortRequests
 from pipeline.records.campaign import Campaign, Frozen
 from pipeline.records.dispensable import read_dispensable, warn_once
@@ -22,12 +23,13 @@ from pipeline.records.place import Place
 from pipeline.study.base import unknown
 
 FIRST_FORMAT_WITH_CONFIRM = 5
+FIRST_FORMAT_WITH_FUNCTIONS: Final = 6
 
 
 class Manifest(Record):
     """Every campaign that the folder has held. `sharing` is how many campaigns the first job ran side by side."""
 
-    format: Literal[1, 2, 3, 4, 5] = 5
+    format: Literal[1, 2, 3, 4, 5, 6] = 5
     name: str
     sharing: int
     campaigns: list[Frozen]
@@ -38,6 +40,12 @@ class Manifest(Record):
             for frozen in self.campaigns:
                 search = frozen.spec.campaign.model_copy(update={"confirm": 0})
                 frozen.spec = frozen.spec.model_copy(update={"campaign": search})
+        return self
+
+    @model_validator(mode="after")
+    def _older_releases_refuse_stored_functions(self) -> Self:
+        if any(frozen.sources.functions for frozen in self.campaigns):
+            self.format = FIRST_FORMAT_WITH_FUNCTIONS
         return self
 
 
@@ -144,7 +152,7 @@ class Folder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"--out {self.path}: cannot make this folder: {error.strerror}") from None
+            raise InputError(f"{self._as_given}: cannot make this folder: {error.strerror}") from None
         ours = (
             "campaigns",
             "jobs",
@@ -156,7 +164,11 @@ class Folder:
             "history.csv",
         )
         if not self.manifest_path.exists() and (taken := [name for name in ours if (self.path / name).exists()]):
-            raise InputError(f"--out {self.path} already has {taken[0]} but is not a sweep's folder; choose another")
+            raise InputError(f"{self._as_given} already has {taken[0]} but is not a sweep's folder; choose another")
+
+    @property
+    def _as_given(self) -> str:
+        return option_with("--out", self.path)
 
     def jobs(self) -> list[Job]:
         """All jobs, oldest first. In a copy of a folder, those of the original count as closed."""

@@ -14,7 +14,8 @@ from pipeline.records.folder import Folder
 from pipeline.records.job import Job, LiveRun
 from pipeline.records.standing import Standing
 from pipeline.report.formatting import first_line, number
-from pipeline.report.results import count_columns, counted, with_infeasible
+from pipeline.report.notebook import is_in_kernel, live_cell
+from pipeline.report.results import ColumnsAndRows, count_columns, counted, with_infeasible
 from pipeline.report.terminal import console, say, table
 
 MAX_ROWS = 16
@@ -103,24 +104,37 @@ def _row(run: LiveRun, followers: dict[str, Follower]) -> list[object]:
     return [run.campaign, run.experiment, run.step, latest, number(follower.best)]
 
 
-def _live_tables(followers: Iterable[Follower], run_rows: list[list[object]]) -> Group:
+def _live_tables(followers: Iterable[Follower], run_rows: list[list[object]]) -> list[ColumnsAndRows]:
     """The campaigns, those with runs pending first, and below them any live runs."""
     campaigns = sorted(followers, key=lambda follower: not follower.standing.unfinished)
     most = MAX_ROWS // 2 if run_rows else MAX_ROWS
     kinds = count_columns(follower.tally for follower in campaigns[:most])
     columns = ["campaign", "round", "best", *kinds]
-    tables = [table(columns, (follower.row(kinds) for follower in campaigns[:most]))]
+    tables = [(columns, [follower.row(kinds) for follower in campaigns[:most]])]
     if run_rows:
         columns = ["campaign", "running", "step", "latest"]
-        tables.append(table(columns, (row[: len(columns)] for row in run_rows[:MAX_ROWS])))
-    return Group(*tables)
+        tables.append((columns, [row[: len(columns)] for row in run_rows[:MAX_ROWS]]))
+    return tables
+
+
+@contextlib.contextmanager
+def _drawing() -> Iterator[Callable[[list[ColumnsAndRows]], None] | None]:
+    """Give a function that draws tables in place of the last ones, or None if the output is a mere log."""
+    if is_in_kernel():
+        with live_cell() as draw:
+            yield draw
+    elif console().is_terminal:
+        with Live(console=console(), auto_refresh=False, transient=True) as live:
+            yield lambda tables: live.update(Group(*(table(*each) for each in tables)), refresh=True)
+    else:
+        yield None
 
 
 @contextlib.contextmanager
 def progress(
     jobs: Callable[[], list[Job]], folder: Folder, interval_s: float = 0.5, show_runs: bool = False
 ) -> Iterator[Callable[[], None]]:
-    """Give a function to call often. It prints news as plain lines and, on a terminal, keeps a table below them."""
+    """Give a function to call often. It prints news as plain lines and, on a terminal or in a cell, keeps a table."""
     followers: dict[str, Follower] = {}
     named: set[tuple[str, str, float]] = set()
     due = runs_due = 0.0
@@ -143,15 +157,14 @@ def progress(
             runs = [_row(run, followers) for run in running] if show_runs else []
         if start >= runs_due and (runs or not show_runs):
             runs_due = start + RUNS_INTERVAL_S
-            if not live.console.is_terminal:
+            if draw is None:
                 for row in runs[:MAX_ROWS]:
                     say("{}: {} running, step {}: {}; best so far {}".format(*row))
-        if live.console.is_terminal:
-            live.update(_live_tables(followers.values(), runs), refresh=True)
+        if draw:
+            draw(_live_tables(followers.values(), runs))
         due = time.monotonic() + max(interval_s, REST_PER_WORK * (time.monotonic() - start))
 
-    live = Live(console=console(), auto_refresh=False, transient=True)
-    with live if live.console.is_terminal else contextlib.nullcontext():
+    with _drawing() as draw:
         tick()
         yield tick
         due = 0.0

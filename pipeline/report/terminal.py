@@ -3,7 +3,7 @@
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rich import box
@@ -187,22 +187,27 @@ def _show_llm_counts(results: Mapping[str, Result]) -> None:
 
 
 def show_reasons(results: Mapping[str, Result]) -> None:
-    """Print why campaigns are not done, and what their records have lost."""
+    for line in unfinished_lines(results):
+        say(line)
+
+
+def unfinished_lines(results: Mapping[str, Result]) -> Iterator[str]:
+    """Why campaigns are not done, and what their records have lost."""
     reasons: dict[str, list[str]] = {}
     for name, result in results.items():
         if result.status is not CampaignStatus.DONE and result.reason:
             reasons.setdefault(f"{result.status.value}: {result.reason}", []).append(name)
     for reason, names in list(reasons.items())[:MAX_REASONS]:
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        say(f"\n{names[0]}{others}: {reason}")
+        yield f"\n{names[0]}{others}: {reason}"
     if len(reasons) > MAX_REASONS:
-        say(f"\nsummary.json has {len(reasons) - MAX_REASONS} more reasons.")
-    _show_damage(results)
+        yield f"\nsummary.json has {len(reasons) - MAX_REASONS} more reasons."
+    yield from _damage_lines(results)
 
 
-def _show_damage(results: Mapping[str, Result]) -> None:
+def _damage_lines(results: Mapping[str, Result]) -> Iterator[str]:
     damaged = [(name, result.damage) for name, result in results.items() if result.damage]
     for name, sentences in damaged[:MAX_REASONS]:
-        say("".join(f"\n{name}: damage: {sentence}." for sentence in sentences))
+        yield "".join(f"\n{name}: damage: {sentence}." for sentence in sentences)
     if len(damaged) > MAX_REASONS:
-        say(f"\n{len(damaged) - MAX_REASONS} more campaigns have damaged records. `report` puts all in summary.json.")
+        yield f"\n{len(damaged) - MAX_REASONS} more campaigns have damaged records. `report` puts all in summary.json."

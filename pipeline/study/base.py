@@ -22,6 +22,7 @@ from pydantic import (
 
 from pipeline.errors import InputError
 
+IN_PYTHON = "<python>:"  # With its name, this refers to a function that `run_sweep` was given as an object.
 MAX_CHOICES_SHOWN = 40
 MIN_SIMILARITY = 0.4  # By difflib's measure, for a valid name to be suggested.
 
@@ -80,7 +81,7 @@ def _encode(value: Any) -> Any:
 
 
 def _reference(text: str) -> str:
-    if not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", text):
+    if not re.fullmatch(rf"((.+\.py|\w+(\.\w+)*):|{IN_PYTHON})\w+", text):
         raise ValueError('expected "file.py:name" or "package.module:name"')
     return text
 

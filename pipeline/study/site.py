@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
 
 from pipeline.errors import InputError
+from pipeline.options import option_with
 from pipeline.study.base import Count, Model, Positive, Whole, explain, unknown, validate
 from pipeline.study.load import SHIPPED
 from pipeline.study.solver import MPIRUN, Launcher
@@ -131,7 +132,8 @@ class Site(Model):
 
     def require_account(self) -> None:
         if self.needs_account and not self.account:
-            raise InputError(f"site {self.name} needs an account: give --account PROJECT, or set PIPELINE_ACCOUNT")
+            advice = f"give {option_with('--account', 'PROJECT')}, or set PIPELINE_ACCOUNT"
+            raise InputError(f"site {self.name} needs an account: {advice}")
 
     def jobs_in_flight(self) -> int:
         """How many jobs may be in the queue at once. Raises InputError for a shape that the queue will not take."""

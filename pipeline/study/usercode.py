@@ -1,4 +1,4 @@
-"""Importing what a study names as `file.py:name` or `package.module:name`."""
+"""Importing what a study names as `file.py:name` or `package.module:name`, or loading a stored function."""
 
 import functools
 import importlib
@@ -9,16 +9,32 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.study.base import unknown
+from pipeline.study import stored_function
+from pipeline.study.base import IN_PYTHON, unknown
+from pipeline.study.stored_function import Functions
 
 _importing = threading.RLock()
 
 
+def load(reference: str, base: Path, functions: Functions | None = None) -> Any:
+    """Import and return the callable. As for a script, the files beside it become importable.
+
+    A function that was given in Python is loaded only if it is among the stored `functions`.
+    """
+    stored = (functions or {}).get(reference)
+    return load_from(reference, base, stored.path if stored else None)
+
+
 @functools.cache
-def load(reference: str, base: Path) -> Any:
-    """Import and return the callable. As for a script, the files beside it become importable."""
+def load_from(reference: str, base: Path, stored: Path | None) -> Any:
+    """The same, given the file of a stored function."""
     source, name = reference.rsplit(":", 1)
     sys.dont_write_bytecode = True  # No __pycache__ among the user's files.
+    if reference.startswith(IN_PYTHON):
+        if stored is None:
+            raise InputError(f"{reference} was given in Python, and is not loaded here")
+        with _importing:
+            return stored_function.load(stored)
     path = (base / source).resolve()
     folder = str(path.parent if source.endswith(".py") else base)
     if folder not in sys.path:

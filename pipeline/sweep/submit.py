@@ -20,6 +20,7 @@ from parsl.providers.local import local as local_provider_module
 
 from pipeline.driver.checks import expected_machines, gpu_setting, require_fit
 from pipeline.errors import InputError, PipelineError
+from pipeline.options import option
 from pipeline.records.job import Job, Shape
 from pipeline.study.base import shown
 from pipeline.study.load import Study
@@ -131,11 +132,11 @@ def _require_options_passed(site: Site, provider: Any) -> None:
         "account": ["account"],
         "queue": ["partition", "qos"] if site.scheduler == "slurm" else ["queue"],
     }
-    for option, arguments in provider_arguments.items():
-        value = getattr(site, option)
+    for setting, arguments in provider_arguments.items():
+        value = getattr(site, setting)
         if value is not None and value not in [getattr(provider, argument) for argument in arguments]:
             raise InputError(
-                f"site {site.name}: the provider ignores {option} = {value}; give it {arguments[0]}=site.{option}"
+                f"site {site.name}: the provider ignores {setting} = {value}; give it {arguments[0]}=site.{setting}"
             )
     for line in provider.scheduler_options.splitlines():
         if line.strip() and not line.lstrip().startswith("#"):
@@ -182,8 +183,9 @@ def require_plain_path(site: Site, out: Path) -> None:
     odd = re.search(r"[^\w/.+@=-]", str(out))
     if odd and site.scheduler != "local":
         raise InputError(
-            f"--out {str(out)!r}: the path has {odd[0]!r} in it, which cannot stand in a scheduler directive. "
-            "On a cluster, give an --out whose full path has only letters, digits and / . _ + @ = -"
+            f"{option('--out')} {str(out)!r}: the path has {odd[0]!r} in it, which cannot stand in a scheduler "
+            f"directive. On a cluster, give an {option('--out')} whose full path has only letters, digits and "
+            "/ . _ + @ = -"
         )
 
 

@@ -26,7 +26,10 @@ from pipeline.sweep.workflow import ledger_of, run_sweep
 PROBE_TIMEOUT_S = 120
 MAX_SHAPES = 8  # Of the different kinds of run in a sweep.
 _PROBE = Path(__file__).with_name("probe.sh")
-_IMPORT = "import pathlib, sys, pipeline.study.usercode as code; code.load(sys.argv[1], pathlib.Path(sys.argv[2]))"
+_IMPORT = (
+    "import sys; from pathlib import Path; from pipeline.study.usercode import load_from; "
+    "_, reference, base, stored = sys.argv; load_from(reference, Path(base), Path(stored) if stored else None)"
+)
 
 
 def run_trial(site: Site, study: Study, out: Path) -> Folder:
@@ -57,7 +60,7 @@ def probe_study(site: Site, study: Study) -> Study:
     tables = {}
     kinds = {repr((point.spec.experiment, point.spec.uses_llm, point.spec.llm)): point.spec for point in study.points}
     for kind in kinds.values():  # A sweep may have thousands of campaigns, most with the same files to list.
-        table = _probe_table(kind, study.base)
+        table = _probe_table(kind, study)
         tables[repr(table)] = table
     points: list[SweepPoint] = []
     for seed, table in enumerate(itertools.islice(tables.values(), MAX_SHAPES)):
@@ -75,13 +78,14 @@ def _shares_the_model(spec: CampaignSpec, points: list[SweepPoint]) -> bool:
     return not (own and served) or own.service == served.service
 
 
-def _probe_table(spec: CampaignSpec, base: Path) -> dict[str, Any]:
-    solver = spec.experiment
+def _probe_table(spec: CampaignSpec, study: Study) -> dict[str, Any]:
+    solver, base = spec.experiment, study.base
     code = _code_to_import(solver, base)
+    stored = str(study.functions[code].path) if code in study.functions else ""
     program, program_files = _program(solver, base)
     probe = Solver(
         **solver.model_dump(include={"cores", "ranks", "launcher", "gpus", "bind_gpus"}),
-        setup=[shlex.join([sys.executable, "-Pc", _IMPORT, code, str(base)])] if code else [],
+        setup=[shlex.join([sys.executable, "-Pc", _IMPORT, code, str(base), stored])] if code else [],
         files=[*(solver.files if code else []), *program_files, str(_PROBE)],  # An import may read the files.
         command=shlex.join(["bash", _PROBE.name, program]) + " {probe}",  # Or it would be unused.
         patterns=[r"^score (?P<score>\S+)"],

@@ -1,12 +1,10 @@
-"""Running a sweep and loading its results from Python."""
+"""A sweep's results, for use in Python."""
 
 import os
-import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,15 @@ from numpy.typing import NDArray
 
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.shelf import Shelf
+from pipeline.api.arguments import as_path, as_texts, public
 from pipeline.errors import InputError, PipelineError
 from pipeline.memory import explaining_memory_errors
+from pipeline.records.campaign import Campaign
 from pipeline.records.damage import some
 from pipeline.records.folder import Folder
-from pipeline.report import tables
-from pipeline.report.gather import read_campaigns, summarise
-from pipeline.study.load import load_study
-from pipeline.study.site import Site, load_site
+from pipeline.report import notebook, tables
+from pipeline.report.gather import Gathered, read_campaigns, summarise
+from pipeline.study.plain import wrong_type
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,11 +31,15 @@ class Results:
     summary: dict[str, Any]
     campaigns: list[dict[str, Any]]
     history: list[dict[str, Any]]
+    _gathered: Gathered
     _runs: Shelf[tables.Row]
     _with_output: dict[str, set[str]]  # By campaign, which of its champion and the runs on its front returned arrays.
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder.path}: {self.answer}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.results_html(self._gathered, self.folder.path)
 
     @cached_property
     def experiments(self) -> list[dict[str, Any]]:
@@ -52,6 +55,7 @@ class Results:
         """The sweep's node-hours and their parts, as in `summary.json`. A figure that is not known is None."""
         return dict(self.summary["cost"])
 
+    @public()
     @explaining_memory_errors()
     def traces(
         self, campaign: str, experiments: Iterable[str] | None = None
@@ -60,8 +64,9 @@ class Results:
 
         They take 16 bytes for each point, so of a large campaign, name the `experiments` that you want.
         """
-        recording = Recording(self.folder.named(campaign))
-        names = list(recording.traces if experiments is None else experiments)
+        recording = Recording(self._named(campaign))
+        accepted = 'a list of ids, such as ["it0-e1"]'
+        names = list(recording.traces) if experiments is None else as_texts("experiments", experiments, accepted)
         runs = (*recording.history.experiments, *recording.history.confirmations.ended)
         known = {*recording.traces, *(run.id for run in runs)}
         if strangers := [name for name in names if name not in known]:
@@ -73,6 +78,7 @@ class Results:
             for trace in filter(None, map(recording.traces.get, names))
         }
 
+    @public()
     def front(self, campaign: str) -> list[dict[str, Any]]:
         """The rows of `experiments` that are on the campaign's front, the best in the first objective first."""
         front = self._summary_of(campaign)["front"]
@@ -82,12 +88,15 @@ class Results:
         }
         return [rows[name] for name in front]
 
+    @public()
     def output(self, campaign: str, experiment: str | None = None) -> dict[str, NDArray[Any]]:
         """The arrays that the champion returned, if any, or those of an `experiment` on the front.
 
         Raises PipelineError if their file is gone.
         """
         summary = self._summary_of(campaign)
+        if not isinstance(experiment, str | None):
+            raise wrong_type("experiment", experiment, 'the id of a run, such as "it0-e1"')
         champion = summary["champion"]["id"] if summary["champion"] else None
         kept = summary["front"] or ([champion] if champion else [])
         if experiment is not None and experiment not in kept:
@@ -98,7 +107,7 @@ class Results:
         name = experiment or champion
         if name not in self._with_output[campaign]:
             return {}
-        if not (path := self.folder.named(campaign).outputs.of_champion(name)).exists():
+        if not (path := self._named(campaign).outputs.of_champion(name)).exists():
             role = "the champion" if name == champion else "on the front"
             raise PipelineError(
                 f"the output of {name}, {role} of {campaign}, is missing: there is no {path}. If a later "
@@ -107,15 +116,22 @@ class Results:
         with np.load(path) as arrays:
             return dict(arrays)
 
+    def _named(self, campaign: Any) -> Campaign:
+        if not isinstance(campaign, str):
+            raise wrong_type("campaign", campaign, f"the id of a campaign: {some(list(self.folder.campaigns))}")
+        return self.folder.named(campaign)
+
     def _summary_of(self, campaign: str) -> Any:
-        name = self.folder.named(campaign).id
+        name = self._named(campaign).id
         return next(each for each in self.summary["campaigns"] if each["id"] == name)
 
 
+@public()
 @explaining_memory_errors()
 def load_results(out: str | os.PathLike[str]) -> Results:
     """Read an output folder, finished or not. Nothing is written to it."""
-    folder, samples, with_output = Folder(Path(out)), [], {}
+    folder = Folder(as_path("out", out, "the path of a sweep's output folder"))
+    samples, with_output = [], {}
     campaigns: list[tables.Row] = []
     history: list[tables.Row] = []
     runs = Shelf[tables.Row]()
@@ -129,32 +145,5 @@ def load_results(out: str | os.PathLike[str]) -> Results:
         runs.extend(rows["experiments"])
     summary = summarise(folder, samples)
     tables.add_hypervolumes(campaigns, summary)
-    return Results(folder, summary, campaigns, history, runs, with_output)
-
-
-def run_sweep(
-    site: str | os.PathLike[str] | Site,
-    study: str | os.PathLike[str] | None = None,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    overrides: Sequence[str] = (),
-    retry_failed: bool = False,
-    amend: bool = False,
-    max_node_hours: float | None = None,
-    **options: Any,
-) -> Results:
-    """Run or resume a sweep as `python -m pipeline.sweep` does. `options` are site settings, such as `account`.
-
-    Raises InputError if nothing could be started. A campaign that fails is in the results, with its reason.
-    """
-    from pipeline.sweep import workflow  # Loading results needs no Parsl.
-
-    chosen = site if isinstance(site, Site) else load_site(os.fspath(site))
-    chosen = chosen.with_options(max_node_hours=max_node_hours, **options)
-    loaded = load_study(Path(study) if study else None, [overrides] if isinstance(overrides, str) else overrides)
-    folder = Folder.for_study(loaded.name, out)
-    signals: list[int] = []
-    workflow.run_sweep(chosen, loaded, folder, signals, retry_failed=retry_failed, amend=amend)
-    if signals:
-        signal.raise_signal(signals[0])  # It was held back until the jobs were seen to.
-    return load_results(folder.path)
+    gathered = Gathered({sample.campaign.id: sample.result for sample in samples}, summary)
+    return Results(folder, summary, campaigns, history, gathered, runs, with_output)

@@ -1,0 +1,135 @@
+"""Finding the user's own modules that a function needs: those beside the notebook, or on a path that it has added."""
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import json
+import logging
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipeline.errors import InputError
+from pipeline.study.sending import bytecode
+from pipeline.study.sending.secrets import Secret, Secrets
+from pipeline.study.stored_function import ModuleSource
+
+logger = logging.getLogger(__name__)
+
+_NEVER_OWN = ("pipeline", "__main__")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+@functools.cache
+def _path_of_a_job() -> set[Path]:
+    command = [sys.executable, "-Pc", "import json, sys; print(json.dumps(sys.path))"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {Path(entry).resolve() for entry in json.loads(printed.splitlines()[-1])}
+
+
+def added_folders() -> list[Path]:
+    """The working folder, and those from which this session imports and a new Python would not."""
+    searched = (Path(entry).resolve() for entry in sys.path)
+    return list(dict.fromkeys([Path.cwd(), *(each for each in searched if each not in _path_of_a_job())]))
+
+
+def own_modules(names: Iterable[str], secrets: Secrets) -> dict[str, ModuleSource]:
+    """Those of the named modules that are the user's, and all of the user's that these import, wherever they do so."""
+    folders = [folder for folder in added_folders() if not _LIBRARY_FOLDERS.intersection(folder.parts)]
+    found: dict[str, ModuleSource] = {}
+    waiting, seen = list(names), set()
+    while waiting:
+        name = waiting.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        if module := _source(name, folders):
+            found[name] = module
+            waiting += [name.rpartition(".")[0], *_checked_imports(name, module, secrets)]
+    return dict(sorted(found.items()))
+
+
+def _source(name: str, folders: list[Path]) -> ModuleSource | None:
+    top, *below = name.split(".")
+    home = _home(top) if top and top not in _NEVER_OWN else None
+    if home not in folders or home is None:
+        return None
+    stem = home.joinpath(top, *below)
+    for path in (stem / "__init__.py", stem.with_suffix(".py")):
+        if path.is_file():
+            return ModuleSource(str(path), importlib.util.decode_source(path.read_bytes()))
+    return ModuleSource(str(stem / "__init__.py"), "") if stem.is_dir() else None
+
+
+def _home(name: str) -> Path | None:
+    """The folder from which Python takes a top-level module. This does not import it."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return None
+    if spec is None:
+        return None
+    places = list(spec.submodule_search_locations or []) or [spec.origin] * spec.has_location
+    return Path(str(places[0])).parent.resolve() if places else None
+
+
+def _checked_imports(name: str, module: ModuleSource, secrets: Secrets) -> list[str]:
+    """What the module imports. Raises InputError if it cannot be sent."""
+    try:
+        tree = ast.parse(module.text, module.path)
+        code = compile(tree, module.path, "exec")
+        secrets.check_text(module.text)
+        secrets.check_named(bytecode.assigned_constants(code))
+    except SyntaxError as error:
+        raise InputError(f"it imports {module.path}, which is not valid Python: {error}") from None
+    except Secret as secret:
+        raise InputError(f"{module.path}, which it imports, {secret}") from None
+    _require_constants_as_in_file(name, tree)
+    package = name if module.is_package else name.rpartition(".")[0]
+    imports = []
+    for imported in bytecode.imported_modules(code):
+        with contextlib.suppress(ImportError):  # A relative import that leads nowhere.
+            imports.append(importlib.util.resolve_name(imported, package))
+    return imports
+
+
+def _require_constants_as_in_file(name: str, tree: ast.Module) -> None:
+    """A job imports the file anew, so it would not see `module.SIZE = 5` in a cell."""
+    in_session = getattr(sys.modules.get(name), "__dict__", {})
+    for constant, in_file in _constants(tree).items():
+        now = in_session.get(constant, in_file)
+        if repr(now) == repr(in_file):
+            continue
+        problem = (
+            f"{name}.{constant} has another value in this session than in the module's file, which is what a job "
+            "imports. Set it inside the function, or if you have edited the file, reload the module"
+        )
+        if not isinstance(in_file, list | dict | set):
+            raise InputError(problem)
+        if in_file:  # The module itself may have added to it, and an empty one is there to be filled.
+            logger.warning("%s", problem)
+
+
+def _constants(tree: ast.Module) -> dict[str, object]:
+    """The names that the module sets once, at its top level, to a literal."""
+    bindings = Counter[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bindings[node.id] += 1
+        elif isinstance(node, ast.alias):
+            bindings[node.asname or node.name] += 1
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            bindings[node.name] += 1
+    if bindings["*"]:
+        return {}  # Any name may be set again by that import.
+    constants = {}
+    for statement in tree.body:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value) | ast.AnnAssign(ast.Name(id=name), value=value):
+                if value and bindings[name] == 1:
+                    with contextlib.suppress(ValueError, TypeError):
+                        constants[name] = ast.literal_eval(value)
+    return constants
