@@ -90,6 +90,15 @@ def test_a_noisy_best_is_a_confirmed_mean_whose_interval_allows_for_the_choice(t
     assert "best of 3 champions, it may still be lucky" in best["text"]
 
 
+def test_a_doubt_about_the_best_run_names_its_campaign(tmp_path):
+    def runs_for(spec):
+        return [*scores(1, 2), {"score": 5 + spec.campaign.seed, "steps": 1}]
+
+    design_sweep(tmp_path, runs_for, NO_START, EXACT, "sweep.campaign.seed=[0, 1]")
+    answer = pipeline.load_results(tmp_path).answer
+    assert "In seed-1 (and likewise in 1 more), the champion it0-e2 ended far sooner" in answer
+
+
 def test_each_problem_has_its_own_best(tmp_path):
     goals = 'sweep.experiment.goal=["maximize", "minimize"]'
     higher, lower = found(design_sweep(tmp_path, lambda _: scores(1, 2), NO_START, EXACT, goals))

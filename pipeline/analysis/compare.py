@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.analysis.answer import HYPERVOLUME, MAX_NAMED, SCORE, in_words, listed
 from pipeline.analysis.decision import Decision, Kind, Trial, decide
 from pipeline.analysis.false_aborts import effects_on_best_runs
+from pipeline.analysis.found import best_of, contenders
 from pipeline.analysis.fronts import Fronts
 from pipeline.analysis.noise import exactness
 from pipeline.analysis.problems import SEED, label, problems_of
@@ -71,7 +72,7 @@ def compare(samples: list[Sample]) -> dict[str, Any]:
         group.choice if len(problems) > 1 else group.settings for group in groups if rows[group.label]["recommended"]
     ]
     unanimous = len(chosen_ones) == len(problems) and all(each == chosen_ones[0] for each in chosen_ones)
-    caveats = _caveats(samples)
+    caveats = _caveats(_best_first(samples, hypervolumes))
     sentences = [_conclusion(decisions, problems, unit)] if len(groups) > 1 else []
     sentences += _infeasibility(samples)
     sentences += _omissions(left_out, len(samples)) if len(samples) > 1 else []
@@ -243,6 +244,15 @@ def _infeasibility(samples: list[Sample]) -> list[str]:
 def _omissions(left_out: dict[str, str], total: int) -> list[str]:
     counts = Counter(left_out.values()).most_common(MAX_NAMED)
     return [f"Left out as {why}: {count} of {total} campaigns." for why, count in counts]
+
+
+def _best_first(samples: list[Sample], hypervolumes: dict[str, float]) -> list[Sample]:
+    """A doubt about a run that the answer leads with must not hide behind another campaign's."""
+    by_id = {sample.campaign.id: sample for sample in samples}
+    problems = problems_of([sample.campaign for sample in samples])
+    bests = (best_of(contenders(problem, by_id), hypervolumes) for problem in problems)
+    leading = {best.campaign for best in bests if best}
+    return sorted(samples, key=lambda sample: sample.campaign.id not in leading)
 
 
 def _caveats(samples: Iterable[Sample]) -> list[str]:

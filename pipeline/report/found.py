@@ -109,7 +109,7 @@ def _about_the_best(best: Best, winner: Sample, samples: list[Sample]) -> Iterat
         yield f"The best {name}{so_far} is {figure}, from {run}{_point(best, winner)}."
         if best.is_noisy:
             yield _about_noise(best)
-    if best.start:
+    if best.start and not (winner.has_front and best.start.score is not None):  # One score does not rank a front.
         yield from _about_the_start(best, best.start)
 
 
