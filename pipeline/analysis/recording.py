@@ -1,5 +1,6 @@
 """A campaign's records, opened so that a large one takes little memory."""
 
+from pipeline.analysis.explanation.growth import Growth, growth_of
 from pipeline.analysis.shelf import Shelf
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment
@@ -12,14 +13,21 @@ def outputs_of(run: Experiment) -> dict[str, float]:
 
 
 class RunOutputs:
-    """Keeps the outputs that a lean history drops."""
+    """Keeps the outputs that a lean history drops, and how much the `guarded` metrics grew."""
 
-    def __init__(self) -> None:
+    def __init__(self, guarded: set[str]) -> None:
+        self._guarded = guarded
+        self._growths: dict[int, Growth] = {}  # By place on the shelf.
         self._shelf = Shelf[dict[str, float]]()
         self._places: dict[str, int] = {}
 
     def put_aside(self, run: Experiment) -> None:
-        self._places[run.id] = self._shelf.put(outputs_of(run))
+        self._places[run.id] = place = self._shelf.put(outputs_of(run))
+        self._growths[place] = growth_of(run, self._guarded)
+
+    def growth_of(self, run: Experiment) -> Growth:
+        """The run may be lean or whole."""
+        return growth_of(run, self._guarded) if isinstance(run, Experiment) else self._growths[self._places[run.id]]
 
     def of(self, run: Experiment) -> dict[str, float]:
         """The run may be lean or whole."""
@@ -34,6 +42,6 @@ class Recording:
 
     def __init__(self, campaign: Campaign, keeps_outputs: bool = False) -> None:
         self.campaign = campaign
-        self.outputs = RunOutputs()
+        self.outputs = RunOutputs(campaign.spec.abort.guarded)
         self.history = campaign.lean_history(self.outputs.put_aside if keeps_outputs else None)
         self.traces = TraceIndex(campaign.traces_path, self.history.retries)

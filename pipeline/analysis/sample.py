@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from pipeline.analysis import amended, headroom, noise, savings
+from pipeline.analysis.explanation.evidence import Evidence, evidence_of
 from pipeline.analysis.hypervolume import Point
 from pipeline.analysis.nearest import Nearest, nearest_run
 from pipeline.analysis.promise import count_audits
@@ -57,6 +58,7 @@ class Sample:
     ran_out: bool  # Of rounds or core-hours.
     saved: savings.Saving | None  # By pruning.
     would_save: savings.Saving | None
+    evidence: Evidence
 
     @classmethod
     def of(cls, recording: Recording, result: Result, is_replayed: bool = False) -> "Sample":
@@ -94,6 +96,7 @@ class Sample:
             ran_out=len(history.rounds) >= search.rounds or history.has_spent_its_hours,
             saved=savings.saved(history),
             would_save=savings.would_save(recording) if is_replayed else None,
+            evidence=evidence_of(recording),
         )
 
     @property

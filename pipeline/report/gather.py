@@ -9,6 +9,7 @@ from typing import Any
 from pipeline.analysis import savings
 from pipeline.analysis.compare import compare
 from pipeline.analysis.cost import sweep_cost
+from pipeline.analysis.explanation.subject import subjects_of
 from pipeline.analysis.learnt import add_what_was_learnt
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
@@ -19,6 +20,7 @@ from pipeline.records.folder import Folder
 from pipeline.report import page, tables
 from pipeline.report.commands import rerun_command
 from pipeline.report.cost import pruning_entry
+from pipeline.report.explanation import explanation_entries
 from pipeline.report.found import answer, what_was_found
 from pipeline.report.results import Gathered
 
@@ -60,6 +62,7 @@ def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
             "format": 1,
             "answer": "",
             "found": [asdict(each) for each in what_was_found(folder, samples, comparison["hypervolumes"])],
+            "explanations": explanation_entries(subjects_of(samples, comparison["hypervolumes"])),
             "comparison": comparison,
             "cost": sweep_cost(folder) | {"pruning": pruning_entry(samples)},
             "campaigns": entries,

@@ -14,6 +14,7 @@ from pipeline.analysis.answer import MAX_NAMED
 from pipeline.records.campaign import Result
 from pipeline.records.history import CampaignStatus
 from pipeline.report.cost import cost_lines
+from pipeline.report.explanation import explanation_lines
 from pipeline.report.formatting import assignments, number, plain
 from pipeline.report.found import COMMAND_INDENT, lead
 from pipeline.report.fronts import front_table, fronts_shown, reference_line
@@ -83,6 +84,8 @@ def show_results(gathered: Gathered) -> None:
     results = gathered.results
     say_folded("\n".join(["", *lead(gathered.summary)]))
     _show_comparison(gathered)
+    if explanation := explanation_lines(gathered.summary):
+        say_folded("\n".join(explanation))
     _show_campaigns(gathered)
     _show_noise(gathered)
     _show_lessons(results)
