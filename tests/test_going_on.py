@@ -71,6 +71,31 @@ def test_a_pasted_command_widens_the_study_and_pays_for_no_run_twice(tmp_path):
     assert (parameters["x"].high, parameters["n"].low, parameters["scale"].value) == (20, 1, 3)
 
 
+NOTEBOOK = """
+import pipeline
+
+weight = 3
+
+def solve(params, report):
+    return {"score": weight * params["x"]}
+
+search = {"planner": "random", "candidates": 1, "rounds": 1, "confirm": 0, "start": [{"x": 2}]}
+study = {"experiment": {"function": solve}, "parameters": {"x": {"low": 1, "high": 2}}, "campaign": search}
+pipeline.run_sweep("local", study, out="out")
+"""
+
+
+@pytest.mark.dragon
+def test_a_pasted_command_goes_on_with_a_study_that_was_a_dict(tmp_path):
+    (script := tmp_path / "cell.py").write_text(NOTEBOOK)
+    run("cell", cwd=tmp_path)
+    script.unlink()
+    (warning,) = pipeline.load_results(tmp_path / "out").summary["found"][0]["warnings"]
+    paste(warning["command"], cwd=tmp_path.parent)
+    runs = pipeline.load_results(tmp_path / "out").experiments
+    assert [(each["score"] / each["param.x"], each["barred"]) for each in runs] == [(pytest.approx(3), None)] * 4
+
+
 @pytest.mark.parametrize(
     ("table", "value", "wider"),
     [

@@ -14,7 +14,8 @@ from pipeline.records.files import verify
 from pipeline.records.folder import Folder
 from pipeline.records.history import History
 from pipeline.records.race import ROUNDING
-from pipeline.report.terminal import say
+from pipeline.report.results import Gathered
+from pipeline.report.terminal import say, show_reasons
 from pipeline.study.base import unknown
 from pipeline.study.load import Study, SweepPoint
 from pipeline.study.model import CampaignSpec
@@ -34,10 +35,15 @@ def run(options: Namespace) -> int:
     homes = (options.folder.path / "reruns" / f"{study.name}.{number}" for number in itertools.count(1))
     folder = Folder(next(home for home in homes if not home.exists()))
     signals: list[int] = []
-    (alone,) = campaigns = run_in_allocation(study, folder, [], signals)
+    (alone,) = campaigns = run_in_allocation(study, folder, [], signals, show=_show_trouble)
     for again in alone.history().experiments:  # There is none if it was interrupted.
         say("\n" + "\n".join(comparison(original, again, history)))
     return common.finish(campaigns, folder, signals)
+
+
+def _show_trouble(gathered: Gathered) -> None:
+    """One run needs no answer and no tables."""
+    show_reasons(gathered.results)
 
 
 def chosen_run(campaign: Campaign, history: History, name: str | None) -> Experiment:

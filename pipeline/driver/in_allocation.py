@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+from collections.abc import Callable
 
 from pipeline.driver.checks import expected_ledger, require_environment, require_fit
 from pipeline.driver.driving import conclude, driving
@@ -12,6 +13,7 @@ from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.records.job import Cause
 from pipeline.report.progress import progress
+from pipeline.report.results import Gathered
 from pipeline.report.terminal import show_results
 from pipeline.runtime.allocation import current_shape, is_this_node
 from pipeline.study.load import Study
@@ -24,6 +26,7 @@ def run_in_allocation(
     signals: list[int],
     retry_failed: bool = False,
     amend: bool = False,
+    show: Callable[[Gathered], None] = show_results,
 ) -> list[Campaign]:
     """Run the campaigns as one job, until they are over or a signal is noted in `signals`, and gather the results."""
     shape = current_shape()
@@ -46,5 +49,5 @@ def run_in_allocation(
                 if campaign.unfinished() and ending.cause is not Cause.STOPPED and not signals:
                     campaign.give_up(status, job.describe_failure(ending.message))
             job.close()
-        show_results(conclude(folder))
+        show(conclude(folder))
     return campaigns
