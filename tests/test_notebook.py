@@ -11,7 +11,7 @@ import pytest
 from jupyter_client import KernelManager
 
 from pipeline.records.folder import Folder
-from tests.support import journalled, run, wait_until
+from tests.support import journalled, run, site_with, wait_until
 
 TIMEOUT_S = 150
 DEFINITIONS = """
@@ -29,7 +29,7 @@ def distance(x):
 
 def simulate(params, report):
     run = Path.cwd().name
-    while run == "it1-e0" and not (HOME / "gate").exists():
+    while run == "it1-e1" and not (HOME / "gate").exists():
         (HOME / "waiting").touch()
         time.sleep(0.05)
     report(1, error=distance(params["x"]))
@@ -59,11 +59,11 @@ class Outputs:
 
 
 class Kernel:
-    def __init__(self, folder):
+    def __init__(self, folder, variables):
         self._mark = uuid.uuid4().hex
         self.manager = KernelManager(transport="ipc", ip=str(folder / "k"), connection_file=str(folder / "k.json"))
         self.manager.kernel_spec.argv[0] = sys.executable
-        variables = {"TEST_MARK": self._mark, "SPT_NOENV": "1", "IPYTHONDIR": str(folder / "ipython")}
+        variables = variables | {"TEST_MARK": self._mark, "SPT_NOENV": "1", "IPYTHONDIR": str(folder / "ipython")}
         self.manager.start_kernel(cwd=folder, env=os.environ | variables)
         self._connect()
 
@@ -105,8 +105,8 @@ class Kernel:
 
 
 @pytest.fixture
-def kernel(tmp_path):
-    kernel = Kernel(tmp_path)
+def kernel(tmp_path, pbs):
+    kernel = Kernel(tmp_path, pbs.env)
     yield kernel
     kernel.close()
 
@@ -143,3 +143,20 @@ def test_a_cell_is_interrupted_resumes_in_a_new_kernel_and_displays_its_results(
     assert len(Folder(out).jobs()) == 2
     for each in Folder(out).campaigns["main"].history().experiments:
         assert each.score == -max(abs(0.25 - each.params["x"]), abs(0.75 - each.params["x"]))
+
+
+def test_an_interrupt_leaves_a_clusters_job_in_the_queue_and_the_cell_finds_it_again(kernel, pbs, tmp_path):
+    def interrupt_once_polled():
+        polls = pbs.calls("qstat")
+        wait_until(lambda: pbs.live() and pbs.calls("qstat") > polls + 3, TIMEOUT_S)
+        kernel.manager.interrupt_kernel()
+
+    pbs.configure(paused=True)
+    (pbs.home / "calls").touch()
+    (tmp_path / "beside.py").write_text("SIGN = -1")
+    cell = DEFINITIONS + SWEEP.replace('"local"', repr(str(site_with(tmp_path, "pbs", poll_s=0.2))))
+    first, second = (kernel.run(cell, interrupt_once_polled) for _ in range(2))
+    assert first.error.startswith("KeyboardInterrupt") and "Still in the scheduler" in first.printed
+    (versions,) = second.displays.values()
+    assert "re-attached" in versions[-1]
+    assert len(pbs.live()) == len(pbs.jobs()) == 1

@@ -159,8 +159,9 @@ def function(params, report):
     beside.size = 3
     return beside.area() + OFFSET
 """
+    defined(cell)({}, None)
     first = sent(cell)
-    late.write_text("OFFSET = 8")
+    late.write_text("OFFSET = 4 + 4")
     assert sent(cell).path != first.path
     (tmp_path / "beside").rename(tmp_path / "gone")
     assert called_elsewhere(first) == "307"
@@ -215,6 +216,21 @@ key, end_token, options = "residual_norm", "finished_ok", {{"api_key": "MY_API_K
 function = lambda params, report: (key, end_token, options)
 """
     assert KEY.encode() not in sent(cell).path.read_bytes()
+
+
+def test_a_key_is_refused_as_a_setting_too(sent, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", KEY)
+    with pytest.raises(InputError, match=r"^parameters\.header holds the value of \$SERVICE_TOKEN"):
+        sent("function = lambda params, report: 1", parameters={"header": f"token {KEY}"})
+
+
+def test_loading_a_function_leaves_the_notebooks_classes_alone(tmp_path):
+    function = defined("class Rule:\n    def __call__(self, *_): return LIMIT\nLIMIT = 1\nfunction = Rule()")
+    (stored,) = study_from(study_with(function), (), tmp_path)[0].functions.values()
+    namespace = function.__call__.__globals__
+    copy = stored_function.load(stored.path)
+    namespace["LIMIT"] = 2
+    assert (function(), copy()) == (2, 1)
 
 
 def test_another_version_of_python_refuses_the_bytecode(sent):

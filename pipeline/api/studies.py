@@ -12,8 +12,9 @@ from pipeline.errors import InputError
 from pipeline.llm.key import read_key
 from pipeline.records.folder import Folder
 from pipeline.study.base import IN_PYTHON
-from pipeline.study.load import Setting, Study, expand, overridden, parse_overrides, read_study
+from pipeline.study.load import Setting, Study, expand, flatten, overridden, parse_overrides, read_study
 from pipeline.study.plain import plain, settings_in
+from pipeline.study.sending.secrets import require_no_secret_in
 from pipeline.study.sending.send import Sender
 from pipeline.study.solver import Solver
 
@@ -30,7 +31,9 @@ def study_from(given: Any, overrides: Any, scratch: Path) -> tuple[Study, Path |
         home = path
         study = stored_study(Folder(path), [(key, sender.with_references(value, key)) for key, value in settings])
     elif isinstance(given, Mapping):
-        points = expand(sender.with_references(overridden(plain(given), settings, _SOURCE)), _SOURCE)
+        table = sender.with_references(overridden(plain(given), settings, _SOURCE))
+        require_no_secret_in(flatten(table))
+        points = expand(table, _SOURCE)
         study = Study(_name_after(points[0].spec.experiment), Path.cwd(), points)
     else:
         name, path, table = read_study(path)
@@ -41,7 +44,9 @@ def study_from(given: Any, overrides: Any, scratch: Path) -> tuple[Study, Path |
 
 def _settings(overrides: Any) -> list[Setting]:
     if isinstance(overrides, Mapping):
-        return list(settings_in(overrides))
+        settings = list(settings_in(overrides))
+        require_no_secret_in(settings)
+        return settings
     accepted = 'a dict such as {"campaign.rounds": 5}, or a list of texts such as "campaign.rounds=5"'
     return parse_overrides(as_texts("overrides", () if overrides is None else overrides, accepted))
 

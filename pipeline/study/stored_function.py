@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import CodeType
 from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
@@ -36,6 +37,9 @@ class ModuleSource(NamedTuple):
     def is_package(self) -> bool:
         return Path(self.path).name == "__init__.py"
 
+    def compiled(self) -> CodeType:
+        return compile(self.text, self.path, "exec", dont_inherit=True)
+
 
 class StoredModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
     """Imports modules from their stored text. Each keeps its `__file__`, so that it finds the data beside it."""
@@ -51,9 +55,8 @@ class StoredModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
     def get_filename(self, fullname: str) -> str:
         return self._modules[fullname].path
 
-    def get_code(self, fullname: str) -> Any:
-        module = self._modules[fullname]
-        return compile(module.text, module.path, "exec", dont_inherit=True)
+    def get_code(self, fullname: str) -> CodeType:
+        return self._modules[fullname].compiled()
 
     def get_data(self, path: str) -> bytes:
         return Path(path).read_bytes()

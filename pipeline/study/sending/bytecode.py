@@ -19,6 +19,10 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
+def _names_in(code: CodeType, operation: str) -> set[str]:
+    return {each.argval for each in _instructions(code) if each.opname == operation}
+
+
 def meaning(code: CodeType) -> tuple[Any, ...]:
     """All that decides what it does. That leaves out its file and its line numbers."""
     steps = [(each.opname, each.argval if each.opcode in dis.hasconst else each.arg) for each in dis.Bytecode(code)]
@@ -48,9 +52,13 @@ def imported_modules(code: CodeType) -> Iterator[str]:
 
 def globals_needed(code: CodeType) -> set[str]:
     """The globals that it reads and that Python does not supply, unless it is ready for their absence."""
-    names = {each.argval for each in _instructions(code) if each.opname == "LOAD_GLOBAL"}
+    names = _names_in(code, "LOAD_GLOBAL")
     return set() if "NameError" in names else names - (vars(builtins).keys() - _ONLY_IN_IPYTHON)
 
 
+def attributes_set(code: CodeType) -> set[str]:
+    return _names_in(code, "STORE_ATTR")
+
+
 def globals_set(code: CodeType) -> set[str]:
-    return {each.argval for each in _instructions(code) if each.opname == "STORE_GLOBAL"}
+    return _names_in(code, "STORE_GLOBAL")

@@ -15,12 +15,11 @@ import numpy as np
 
 from pipeline.errors import InputError
 from pipeline.study.sending import bytecode
-from pipeline.study.sending.pickler import Pickler
+from pipeline.study.sending.pickler import Pickler, is_defined_anew
 from pipeline.study.sending.secrets import Secret, Secrets
 from pipeline.study.stored_function import ITSELF
 
 _PROTOCOL = 4  # With 5, arrays reduce to buffers.
-_WITHOUT_STATE = 2  # The length of a reduction that is only a call, as for a built-in type that has no name.
 _NUMBERS = frozenset([type(None), bool, int, float, complex, type(...), type(NotImplemented)])
 # Python and pydantic add these to a class. They follow from the rest, and hold line numbers or addresses.
 _BOOKKEEPING = (
@@ -34,12 +33,13 @@ class Fingerprint:
     """Goes through what would be pickled with a function. Raises InputError, naming the part that cannot be sent.
 
     `parts` has a digest for the function, and one for each global that it or a helper reads. `modules` are those that
-    a job will have to import.
+    a job will have to import, and `attributes_set` the names that its code assigns to after a dot.
     """
 
     def __init__(self, function: Any, secrets: Secrets) -> None:
         self.parts: dict[str, str] = {}
         self.modules: set[str] = set()
+        self.attributes_set: set[str] = set()
         self._secrets = secrets
         self._pickler = Pickler(io.BytesIO())
         self._waiting = deque([(ITSELF, function)])
@@ -103,6 +103,7 @@ class Fingerprint:
         if isinstance(value, CodeType):
             self._secrets.check_named(bytecode.assigned_constants(value))
             self.modules.update(bytecode.imported_modules(value))
+            self.attributes_set |= bytecode.attributes_set(value)
             return bytecode.meaning(value)
         if isinstance(value, TypeVar):
             return value.__name__
@@ -110,10 +111,8 @@ class Fingerprint:
         if isinstance(value, type | FunctionType):
             if reduced is NotImplemented:
                 return self._imported(value, value.__qualname__)
-            if isinstance(value, FunctionType):
-                return self._function(value, reduced)
-            if len(reduced) > _WITHOUT_STATE:
-                return self._class(value)
+            if is_defined_anew(reduced):
+                return self._class(value) if isinstance(value, type) else self._function(value, reduced)
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
         if reduced is NotImplemented:

@@ -1,14 +1,11 @@
 """Finding the user's own modules that a function needs: those beside the notebook, or on a path that it has added."""
 
-import ast
 import contextlib
 import functools
 import importlib.util
 import json
-import logging
 import subprocess
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,8 +13,6 @@ from pipeline.errors import InputError
 from pipeline.study.sending import bytecode
 from pipeline.study.sending.secrets import Secret, Secrets
 from pipeline.study.stored_function import ModuleSource
-
-logger = logging.getLogger(__name__)
 
 _NEVER_OWN = ("pipeline", "__main__")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -79,57 +74,16 @@ def _home(name: str) -> Path | None:
 def _checked_imports(name: str, module: ModuleSource, secrets: Secrets) -> list[str]:
     """What the module imports. Raises InputError if it cannot be sent."""
     try:
-        tree = ast.parse(module.text, module.path)
-        code = compile(tree, module.path, "exec")
+        code = module.compiled()
         secrets.check_text(module.text)
         secrets.check_named(bytecode.assigned_constants(code))
     except SyntaxError as error:
         raise InputError(f"it imports {module.path}, which is not valid Python: {error}") from None
     except Secret as secret:
         raise InputError(f"{module.path}, which it imports, {secret}") from None
-    _require_constants_as_in_file(name, tree)
     package = name if module.is_package else name.rpartition(".")[0]
     imports = []
     for imported in bytecode.imported_modules(code):
         with contextlib.suppress(ImportError):  # A relative import that leads nowhere.
             imports.append(importlib.util.resolve_name(imported, package))
     return imports
-
-
-def _require_constants_as_in_file(name: str, tree: ast.Module) -> None:
-    """A job imports the file anew, so it would not see `module.SIZE = 5` in a cell."""
-    in_session = getattr(sys.modules.get(name), "__dict__", {})
-    for constant, in_file in _constants(tree).items():
-        now = in_session.get(constant, in_file)
-        if repr(now) == repr(in_file):
-            continue
-        problem = (
-            f"{name}.{constant} has another value in this session than in the module's file, which is what a job "
-            "imports. Set it inside the function, or if you have edited the file, reload the module"
-        )
-        if not isinstance(in_file, list | dict | set):
-            raise InputError(problem)
-        if in_file:  # The module itself may have added to it, and an empty one is there to be filled.
-            logger.warning("%s", problem)
-
-
-def _constants(tree: ast.Module) -> dict[str, object]:
-    """The names that the module sets once, at its top level, to a literal."""
-    bindings = Counter[str]()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            bindings[node.id] += 1
-        elif isinstance(node, ast.alias):
-            bindings[node.asname or node.name] += 1
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-            bindings[node.name] += 1
-    if bindings["*"]:
-        return {}  # Any name may be set again by that import.
-    constants = {}
-    for statement in tree.body:
-        match statement:
-            case ast.Assign(targets=[ast.Name(id=name)], value=value) | ast.AnnAssign(ast.Name(id=name), value=value):
-                if value and bindings[name] == 1:
-                    with contextlib.suppress(ValueError, TypeError):
-                        constants[name] = ast.literal_eval(value)
-    return constants

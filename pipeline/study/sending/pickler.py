@@ -17,6 +17,7 @@ _ONE_PER_PROCESS = {
     id(random._inst): "random:_inst",
     id(np.random.mtrand._rand): "numpy.random.mtrand:_rand",
 }
+_LENGTH_OF_A_CALL = 2  # A callable and its arguments, with no state to set afterwards.
 _CACHED_FUNCTION = type(functools.cache(print))
 
 
@@ -27,7 +28,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return pkgutil.resolve_name, (name,)
         if type(value) is _CACHED_FUNCTION and value.__module__ == "__main__":
             return cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and is_defined_anew(reduced):
+            # With this id, a notebook that loads its own function would have its classes' methods replaced by copies.
+            make, (*definition, _tracking_id, extra), *state = reduced
+            return make, (*definition, None, extra), *state
+        return reduced
+
+
+def is_defined_anew(reduced: Any) -> bool:
+    """Whether a function or a class is stored whole. Others are found by their name, or by a mere call."""
+    return reduced is not NotImplemented and len(reduced) > _LENGTH_OF_A_CALL
 
 
 def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

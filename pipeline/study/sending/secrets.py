@@ -26,9 +26,19 @@ class Secret(InputError):
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"holds {what}, which would be stored in the output folder. Have the function read it when it runs, "
+            f"holds {what}, which would be stored in the output folder. Have the solver read it when it runs, "
             "from os.environ or from a file"
         )
+
+
+def require_no_secret_in(settings: Iterable[tuple[str, Any]]) -> None:
+    """Raise InputError if a study's setting, given by its dotted key, holds a key or a token."""
+    secrets = Secrets({})
+    for key, value in settings:
+        try:
+            secrets.check_text(str(value))
+        except Secret as secret:
+            raise InputError(f"{key} {secret}") from None
 
 
 class Secrets:

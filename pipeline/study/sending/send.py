@@ -13,6 +13,7 @@ from typing import Any
 from pipeline.errors import InputError
 from pipeline.study import stored_function
 from pipeline.study.base import IN_PYTHON
+from pipeline.study.sending.constants import require_constants_as_in_files
 from pipeline.study.sending.fingerprint import Fingerprint
 from pipeline.study.sending.modules import added_folders, own_modules
 from pipeline.study.sending.pickler import Pickler
@@ -62,6 +63,7 @@ def _name_of(function: Any) -> str:
 def _store(function: Any, folder: Path, secrets: Secrets) -> StoredFunction:
     fingerprint = Fingerprint(function, secrets)
     modules = own_modules(fingerprint.modules, secrets)
+    require_constants_as_in_files(modules, fingerprint.attributes_set)
     parts = fingerprint.parts | {f"module {name}": _digest(module.text) for name, module in modules.items()}
     path = folder / f"{_digest(json.dumps([stored_function.PYTHON, parts], sort_keys=True))}.function"
     stored_function.write(path, _pickled(function, secrets), modules, added_folders())
