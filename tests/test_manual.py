@@ -84,7 +84,7 @@ def test_the_solver_pages_program_is_tried_on_a_log_run_and_aborted(tmp_path):
 
 @pytest.mark.dragon
 def test_the_results_pages_script_and_replays_run(tmp_path):
-    write_files(page("results"), tmp_path)
+    write_files(page("python"), tmp_path)
     assert "threshold-inf" in run("analyse", cwd=tmp_path).output
     overshoot = [ROOT / "examples" / "overshoot.toml", *sets("campaign.seed=0", "campaign.rounds=1")]
     run("pipeline.sweep", "local", *overshoot, cwd=tmp_path)

@@ -48,6 +48,10 @@ results
 """
 
 
+def expected_score(x):
+    return -max(abs(0.25 - x), abs(0.75 - x))
+
+
 @dataclass
 class Outputs:
     """What a notebook would show below a cell."""
@@ -142,7 +146,7 @@ def test_a_cell_is_interrupted_resumes_in_a_new_kernel_and_displays_its_results(
     assert sorted((tmp_path / "paid").read_text().split()) == ["it0-e0", "it0-e1", "it1-e0", "it1-e1"]
     assert len(Folder(out).jobs()) == 2
     for each in Folder(out).campaigns["main"].history().experiments:
-        assert each.score == -max(abs(0.25 - each.params["x"]), abs(0.75 - each.params["x"]))
+        assert each.score == expected_score(each.params["x"])
 
 
 def test_an_interrupt_leaves_a_clusters_job_in_the_queue_and_the_cell_finds_it_again(kernel, pbs, tmp_path):
@@ -160,3 +164,16 @@ def test_an_interrupt_leaves_a_clusters_job_in_the_queue_and_the_cell_finds_it_a
     (versions,) = second.displays.values()
     assert "re-attached" in versions[-1]
     assert len(pbs.live()) == len(pbs.jobs()) == 1
+
+
+@pytest.mark.dragon
+def test_a_function_of_the_main_program_runs_on_both_nodes_under_slurm(slurm, tmp_path):
+    site = site_with(tmp_path, "slurm", poll_s=1, nodes=2)
+    sweep = SWEEP.replace('"local"', repr(str(site))).replace('"candidates": 2', '"candidates": 4')
+    (tmp_path / "script.py").write_text(DEFINITIONS + sweep)
+    (tmp_path / "beside.py").write_text("SIGN = -1")
+    (tmp_path / "gate").touch()
+    run("script", cwd=tmp_path, prefix=slurm.login)
+    runs = Folder(tmp_path / "runs" / "simulate").campaigns["main"].history().experiments
+    assert len(runs) == 8 and {each.node for each in runs} == {"n1", "n2"}
+    assert all(each.score == expected_score(each.params["x"]) for each in runs)

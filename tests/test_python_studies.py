@@ -23,6 +23,7 @@ from pipeline.records.folder import Folder
 from pipeline.study.site import load_site
 from tests import quick_job
 from tests.support import ROOT
+from tests.test_manual import page, write_files
 from tests.test_sending import defined, study_with
 
 SOLVER = "GAIN = 2\ndef function(params, report):\n    return GAIN * params['x']"
@@ -133,6 +134,14 @@ def test_a_folder_without_such_functions_keeps_its_format(tmp_path, out):
     study, _ = study_from(study_with("solver.py:run"), (), tmp_path)
     freeze(Folder(out), study, [Sources()], 1)
     assert (study.name, Folder(out).manifest.format) == ("solver-run", 5)
+
+
+def test_the_manuals_cell_is_a_study_whose_function_runs(tmp_path, out, execute):
+    write_files(page("python"), tmp_path)
+    cell = (tmp_path / "notebook.py").read_text().split("results =")[0]
+    study, _ = study_from(defined(cell, "study"), (), tmp_path)
+    ran = execute(study.points[0].spec, tmp_path, out, {"dt": 0.4}, sources=inspect(study)[0])
+    assert (study.name, ran.outcome.score) == ("diffuse", pytest.approx(0.44, abs=0.01))
 
 
 def test_a_function_with_the_wrong_arguments_is_refused_before_any_job(out):

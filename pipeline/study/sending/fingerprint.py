@@ -6,12 +6,11 @@ A pickle's bytes are not. They hold the names of cells, line numbers, ids of cla
 import hashlib
 import io
 import pickle
+import sys
 from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
-
-import numpy as np
 
 from pipeline.errors import InputError
 from pipeline.study.sending import bytecode
@@ -156,11 +155,13 @@ def _content_of(cell: Any) -> Any:
 
 def _without_addresses(value: Any) -> tuple[Any, ...] | None:
     """What stands for an object whose own pickle differs from one process to the next."""
-    library = type(value).__module__.partition(".")[0]
-    if library == "numba" and hasattr(value, "py_func"):
-        return value.py_func, value.targetoptions
-    if library == "torch" and hasattr(value, "nbytes") and hasattr(value, "tolist") and not hasattr(value, "shape"):
-        return (np.array(value.tolist()),)  # The storage of a tensor.
+    numba, torch = sys.modules.get("numba.core.dispatcher"), sys.modules.get("torch")
+    if numba and isinstance(value, numba.Dispatcher):
+        state = value._reduce_states()
+        return state.pop("py_func"), repr(state | {"uuid": None})
+    if torch and isinstance(value, torch.Tensor) and value.layout is torch.strided:
+        content = value.detach().cpu().resolve_conj().resolve_neg().flatten().contiguous().view(torch.uint8).numpy()
+        return content, str((value.dtype, value.shape, value.device, value.requires_grad)), vars(value)
     return None
 
 
