@@ -100,7 +100,7 @@ def live_cell() -> Iterator[Callable[[list[ColumnsAndRows]], None]]:
             output.update(bundle, raw=True)
             drawn = bundle
 
-    with contextlib.redirect_stdout(news):  # type: ignore[type-var]
+    with contextlib.redirect_stdout(news):
         yield draw
 
 

@@ -41,7 +41,7 @@ class ModuleSource(NamedTuple):
         return compile(self.text, self.path, "exec", dont_inherit=True)
 
 
-class StoredModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):
+class StoredModules(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
     """Imports modules from their stored text. Each keeps its `__file__`, so that it finds the data beside it."""
 
     def __init__(self, modules: Mapping[str, ModuleSource]) -> None:

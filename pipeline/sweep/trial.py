@@ -81,7 +81,7 @@ def _shares_the_model(spec: CampaignSpec, points: list[SweepPoint]) -> bool:
 def _probe_table(spec: CampaignSpec, study: Study) -> dict[str, Any]:
     solver, base = spec.experiment, study.base
     code = _code_to_import(solver, base)
-    stored = str(study.functions[code].path) if code in study.functions else ""
+    stored = str(study.functions[code].path) if code and code in study.functions else ""
     program, program_files = _program(solver, base)
     probe = Solver(
         **solver.model_dump(include={"cores", "ranks", "launcher", "gpus", "bind_gpus"}),

@@ -5,7 +5,6 @@ A pickle's bytes are not. They hold the names of cells, line numbers, ids of cla
 
 import hashlib
 import io
-import pickle
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -122,7 +121,7 @@ class Fingerprint:
         return [list(each) if isinstance(each, Iterator) else each for each in reduced]
 
     def _imported(self, value: Any, name: str) -> str:
-        module = pickle.whichmodule(value, name)
+        module = getattr(value, "__module__", None) or type(value).__module__
         self.modules.add(module)
         return f"{module}:{name}"
 

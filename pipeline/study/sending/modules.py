@@ -50,7 +50,7 @@ def own_modules(names: Iterable[str], secrets: Secrets) -> dict[str, ModuleSourc
 def _source(name: str, folders: list[Path]) -> ModuleSource | None:
     top, *below = name.split(".")
     home = _home(top) if top and top not in _NEVER_OWN else None
-    if home not in folders or home is None:
+    if home is None or home not in folders:
         return None
     stem = home.joinpath(top, *below)
     for path in (stem / "__init__.py", stem.with_suffix(".py")):
@@ -67,8 +67,8 @@ def _home(name: str) -> Path | None:
         return None
     if spec is None:
         return None
-    places = list(spec.submodule_search_locations or []) or [spec.origin] * spec.has_location
-    return Path(str(places[0])).parent.resolve() if places else None
+    places = list(spec.submodule_search_locations or []) or ([spec.origin] if spec.origin and spec.has_location else [])
+    return Path(places[0]).parent.resolve() if places else None
 
 
 def _checked_imports(name: str, module: ModuleSource, secrets: Secrets) -> list[str]:
