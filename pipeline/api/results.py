@@ -3,13 +3,15 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.analysis.explanation.explain import explainer_of
+from pipeline.analysis.explanation.subject import Subject, subjects_of
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.shelf import Shelf
 from pipeline.api.arguments import as_path, as_texts, public
@@ -19,6 +21,7 @@ from pipeline.records.campaign import Campaign
 from pipeline.records.damage import some
 from pipeline.records.folder import Folder
 from pipeline.report import notebook, tables
+from pipeline.report.explanation import explanation_entry
 from pipeline.report.gather import Gathered, read_campaigns, summarise
 from pipeline.study.plain import wrong_type
 
@@ -34,6 +37,7 @@ class Results:
     _gathered: Gathered
     _runs: Shelf[tables.Row]
     _with_output: dict[str, set[str]]  # By campaign, which of its champion and the runs on its front returned arrays.
+    _subjects: list[Subject]
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder.path}: {self.answer}>"
@@ -116,6 +120,41 @@ class Results:
         with np.load(path) as arrays:
             return dict(arrays)
 
+    @public()
+    @explaining_memory_errors()
+    def explanation(self, campaign: str | None = None) -> dict[str, Any]:
+        """Where the solver is stable and which parameters matter, as under `explanations` in `summary.json`.
+
+        If the sweep has several problems, name any `campaign` of the one that you want.
+        """
+        subject = self._subject(campaign)
+        known = (entry for entry in self.summary["explanations"] if entry["problem"] == subject.problem)
+        return dict(next(known, None) or explanation_entry(subject))
+
+    @public()
+    @explaining_memory_errors()
+    def stability_map(self, x: str, y: str | None = None, campaign: str | None = None) -> dict[str, Any] | None:
+        """The chance of instability over any one or two parameters. None if the runs do not show an edge."""
+        subject = self._subject(campaign)
+        names = list(subject.spec.free)
+        if x not in names:
+            raise InputError(f"x = {x!r}: expected a parameter that is searched: {', '.join(names)}")
+        others = [name for name in names if name != x]
+        if y is not None and y not in others:
+            raise InputError(f"y = {y!r}: expected another parameter that is searched: {', '.join([*others, 'None'])}")
+        found = explainer_of(subject).map(x, y)
+        return asdict(found) if found else None
+
+    def _subject(self, campaign: str | None) -> Subject:
+        if campaign is None and len(self._subjects) == 1:
+            return self._subjects[0]
+        name = None if campaign is None else self._named(campaign).id
+        for subject in self._subjects:
+            if name in subject.evidence:
+                return subject
+        leaders = some([subject.campaign for subject in self._subjects])
+        raise InputError(f"campaign = {campaign!r}: expected a current campaign of the problem to explain: {leaders}")
+
     def _named(self, campaign: Any) -> Campaign:
         if not isinstance(campaign, str):
             raise wrong_type("campaign", campaign, f"the id of a campaign: {some(list(self.folder.campaigns))}")
@@ -146,4 +185,5 @@ def load_results(out: str | os.PathLike[str]) -> Results:
     summary = summarise(folder, samples)
     tables.add_hypervolumes(campaigns, summary)
     gathered = Gathered({sample.campaign.id: sample.result for sample in samples}, summary)
-    return Results(folder, summary, campaigns, history, gathered, runs, with_output)
+    subjects = subjects_of(samples, summary["comparison"]["hypervolumes"])
+    return Results(folder, summary, campaigns, history, gathered, runs, with_output, subjects)
