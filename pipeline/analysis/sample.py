@@ -96,7 +96,7 @@ class Sample:
             ran_out=len(history.rounds) >= search.rounds or history.has_spent_its_hours,
             saved=savings.saved(history),
             would_save=savings.would_save(recording) if is_replayed else None,
-            evidence=evidence_of(recording),
+            evidence=evidence_of(history, recording.outputs, recording.traces.get),
         )
 
     @property

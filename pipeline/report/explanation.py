@@ -6,7 +6,15 @@ from dataclasses import asdict
 from typing import Any
 
 from pipeline.analysis.explanation.explain import explainer_of
-from pipeline.analysis.explanation.shapes import Choices, Edge, Explanation, Importance, StabilityFindings, Stretch
+from pipeline.analysis.explanation.shapes import (
+    NOTABLE_SHARE,
+    Choices,
+    Edge,
+    Explanation,
+    Importance,
+    StabilityFindings,
+    Stretch,
+)
 from pipeline.analysis.explanation.stability import Stability
 from pipeline.analysis.explanation.subject import Subject
 from pipeline.report.formatting import counted_noun, number
@@ -136,7 +144,7 @@ def _interval_text(edge: Edge, digits: int) -> str:
     low, high = (None if end is None else _rounded(end, digits) for end in (edge.low, edge.high))
     if low and high:
         return f"between {low} and {high}"
-    return f"somewhere above {low}" if low else f"somewhere below {high}"
+    return f"at {low} or above" if low else f"at {high} or below"
 
 
 def _digits(edge: Edge) -> int:
@@ -159,11 +167,15 @@ def _importance_text(importance: Importance, target: str) -> str:
     if importance.grounds == "unpredictable":
         return f"The runs cannot tell which parameters matter for {target}: a model does not predict held-out runs."
     named = [f"{weight.parameter} ({weight.share:.0%})" for weight in importance.weights if weight.matters]
-    others = [weight.parameter for weight in importance.weights if not weight.matters]
     if not named:
         return f"The runs cannot tell which parameters matter for {target}: none stands out from the others."
-    rest = f" The runs show no clear effect of {_listed(others, 'or')}." if others else ""
-    return f"For {target}, {_listed(named)} {'matters' if len(named) == 1 else 'matter'}.{rest}"
+    others = [weight for weight in importance.weights if not weight.matters]
+    sentences = [f"For {target}, {_listed(named)} {'matters' if len(named) == 1 else 'matter'}."]
+    if likely := [weight.parameter for weight in others if weight.share >= NOTABLE_SHARE]:
+        sentences.append(f"So may {_listed(likely)}.")
+    if slight := [weight.parameter for weight in others if weight.share < NOTABLE_SHARE]:
+        sentences.append(f"The runs show no clear effect of {_listed(slight, 'or')}.")
+    return " ".join(sentences)
 
 
 def _listed(words: list[str], conjunction: str = "and") -> str:

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from pipeline.analysis.explanation.pool import Pool, Rows, sample_of
+from pipeline.analysis.explanation.pool import Pool, sample_of
 from pipeline.planners.gaussian_process import Array, GaussianProcess, Posterior, Prior
+from pipeline.planners.ranking import Rows
 from pipeline.planners.surrogate import MAX_TRAINING_RUNS
 
 # Unlike the planner's, it takes no side where there are no runs, and its steeper trend allows a sharp edge.

@@ -2,11 +2,15 @@
 
 import math
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pipeline.analysis.explanation.stability import UNSTABLE_FROM, Stability, stability_of, usual_growth
-from pipeline.analysis.recording import Recording
+from pipeline.analysis.recording import Recording, RunOutputs
 from pipeline.records.experiment import Experiment, Status, StopCause
+from pipeline.records.history import History
+from pipeline.records.trace import Trace
+from pipeline.study.abort import Abort
 from pipeline.study.model import CampaignSpec
 
 MAX_TRACES = 6  # Of a campaign's stable runs, so many are read to see how high such runs go.
@@ -29,28 +33,32 @@ class Evidence:
 
 def stabilities(recording: Recording) -> dict[str, Stability]:
     """By id, for the runs of the present solver. The recording must keep its outputs."""
-    spec, runs = recording.campaign.spec, recording.history.comparable
-    growth_of = recording.outputs.growth_of
+    return _stabilities(recording.history, recording.outputs)
+
+
+def _stabilities(history: History, outputs: RunOutputs) -> dict[str, Stability]:
+    spec, runs = history.spec, history.comparable
+    growth_of = outputs.growth_of
     usual = usual_growth([growth_of(run) for run in _best_first(runs, spec)])
     return {run.id: stability_of(run, growth_of(run), usual, spec.abort) for run in runs}
 
 
-def evidence_of(recording: Recording) -> Evidence:
-    spec, runs = recording.campaign.spec, recording.history.comparable
-    evidence, by_id, free = Evidence(spec), stabilities(recording), spec.free
+def evidence_of(history: History, outputs: RunOutputs, trace_of: Callable[[str], Trace | None]) -> Evidence:
+    spec, runs = history.spec, history.comparable
+    evidence, by_id, free = Evidence(spec), _stabilities(history, outputs), spec.free
     bounds: dict[Bound | None, Bound | None] = {}  # Equal ones are kept once.
     for run in runs:
         if not all(parameter.holds(run.params.get(name)) for name, parameter in free.items()):
             continue
-        growth = recording.outputs.growth_of(run).size
-        bound = _bound_broken(run, recording) if growth < math.inf else None
+        growth = outputs.growth_of(run).size
+        bound = _bound_broken(run, history.study_of(run).abort) if growth < math.inf else None
         evidence.positions.extend(parameter.to_unit(run.params[name]) for name, parameter in free.items())
-        evidence.objectives.extend(_objectives(run, recording))
+        evidence.objectives.extend(_objectives(run, spec, outputs))
         evidence.stabilities.append(by_id[run.id])
         evidence.bounds.append(bounds.setdefault(bound, bound))
         evidence.stopped_low.append(bound is not None and growth < UNSTABLE_FROM)
     stable = [run for run in _best_first(runs, spec) if by_id[run.id] is Stability.STABLE]
-    evidence.peaks = _peaks(stable[:: max(math.ceil(len(stable) / MAX_TRACES), 1)], recording)
+    evidence.peaks = _peaks(stable[:: max(math.ceil(len(stable) / MAX_TRACES), 1)], spec.abort, trace_of)
     return evidence
 
 
@@ -59,20 +67,20 @@ def _best_first(runs: list[Experiment], spec: CampaignSpec) -> list[Experiment]:
     return sorted(finished, key=lambda run: -spec.experiment.sign * (run.score or 0.0))
 
 
-def _objectives(run: Experiment, recording: Recording) -> list[float]:
-    experiment = recording.campaign.spec.experiment
+def _objectives(run: Experiment, spec: CampaignSpec, outputs: RunOutputs) -> list[float]:
+    experiment = spec.experiment
     if run.status is not Status.DONE or run.score is None:
         return [math.nan] * len(experiment.objectives)
     _, *others = experiment.objectives
-    outputs = recording.outputs.of(run) | {"score": run.score} if others else {}
-    return [run.score, *(outputs.get(name, math.nan) for name in others)]
+    values = outputs.of(run) | {"score": run.score} if others else {}
+    return [run.score, *(values.get(name, math.nan) for name in others)]
 
 
-def _bound_broken(run: Experiment, recording: Recording) -> Bound | None:
+def _bound_broken(run: Experiment, abort: Abort) -> Bound | None:
     verdict = run.verdict
     if not verdict or verdict.cause is not StopCause.DIVERGED or verdict.metric is None or verdict.value is None:
         return None
-    rule = recording.history.study_of(run).abort.all_rules.get(verdict.rule)
+    rule = abort.all_rules.get(verdict.rule)
     if rule is None or not math.isfinite(verdict.value):
         return None
     if rule.above is not None and verdict.value > rule.above:
@@ -80,14 +88,13 @@ def _bound_broken(run: Experiment, recording: Recording) -> Bound | None:
     return (verdict.metric, verdict.value) if rule.below is None else None
 
 
-def _peaks(runs: list[Experiment], recording: Recording) -> dict[str, float]:
+def _peaks(runs: list[Experiment], abort: Abort, trace_of: Callable[[str], Trace | None]) -> dict[str, float]:
     """The highest value of each guarded metric after its warm-up."""
-    abort = recording.campaign.spec.abort
     rules = abort.all_rules.values()
     warmups = {name: max(rule.warmup for rule in rules if rule.metric == name) for name in abort.guarded}
     peaks: dict[str, float] = {}
     for run in runs if warmups else []:
-        trace = recording.traces.get(run.id)
+        trace = trace_of(run.id)
         for name, warmup in warmups.items():
             if trace and (series := trace.metrics.get(name)):
                 points = zip(series.steps, series.values, strict=True)

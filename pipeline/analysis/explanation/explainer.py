@@ -7,7 +7,9 @@ import numpy as np
 
 from pipeline.analysis.explanation.importance import importance_for_objective, importance_for_stability
 from pipeline.analysis.explanation.pool import Pool, sample_of
+from pipeline.analysis.explanation.separation import Separation
 from pipeline.analysis.explanation.shapes import (
+    NOTABLE_SHARE,
     Axis,
     Bin,
     Explanation,
@@ -63,10 +65,23 @@ class Explainer:
             return "none_unstable"
         if not pool.stable.any():
             return "none_stable"
-        if pool.space.axes > 1 or self._importance.grounds == "known":
+        if self._importance.grounds == "known" or self._separation.is_clear:
+            return "known"
+        if pool.space.axes > 1:
             return self._importance.grounds
         flips = np.count_nonzero(np.diff(pool.unstable[pool.known]))
         return "known" if flips <= MAX_FLIPS or pool.space.categorical[0] else "unpredictable"
+
+    @cached_property
+    def _separation(self) -> Separation:
+        return Separation(self._pool)
+
+    def _bears_on_stability(self, name: str) -> bool:
+        """From an anchor at the very edge, the slightest tilt of the model would cross it along any parameter."""
+        names = list(self._pool.free)
+        weights = [weight for weight in self._importance.weights if weight.parameter == name]
+        is_notable = any(weight.matters or weight.share >= NOTABLE_SHARE for weight in weights)
+        return len(names) == 1 or is_notable or self._separation.needs(names.index(name))
 
     @cached_property
     def _anchor(self) -> int:
@@ -96,7 +111,7 @@ class Explainer:
             return findings
         findings.anchor = pool.space.params(pool.positions[self._anchor])
         names = [weight.parameter for weight in self._importance.weights] or list(pool.free)
-        for name in names:
+        for name in filter(self._bears_on_stability, names):
             if pool.free[name].choices:
                 findings.choices += filter(None, [self._slices.choices(name)])
             else:
@@ -107,7 +122,7 @@ class Explainer:
 
     def _objective(self, column: int, name: str) -> ObjectiveFindings:
         pool = self._pool
-        rows = np.flatnonzero(~pool.unstable & np.isfinite(pool.objectives[:, column]))
+        rows = np.flatnonzero(pool.stable & np.isfinite(pool.objectives[:, column]))
         values = pool.objectives[rows, column]
         against = {
             key: _bins(parameter, pool.positions[rows, axis], values)

@@ -5,9 +5,10 @@ import math
 import numpy as np
 from scipy import linalg, special
 
-from pipeline.analysis.explanation.pool import Pool, Rows, sample_of
+from pipeline.analysis.explanation.pool import Pool, sample_of
 from pipeline.analysis.explanation.shapes import Importance, Weight
 from pipeline.planners.gaussian_process import CENTRE, Array, GaussianProcess, Prior
+from pipeline.planners.ranking import Rows
 from pipeline.planners.space import Space
 from pipeline.planners.surrogate import MAX_TRAINING_RUNS
 
@@ -15,10 +16,14 @@ PRIOR = Prior(mean=0, variance=1, slope=1)  # For values with a standard deviati
 MIN_RUNS = 12
 MIN_RUNS_PER_PARAMETER = 3
 MIN_OF_EACH_KIND = 3  # Stable runs, and unstable ones.
+USUAL_QUANTILE = 0.8  # Of the gaps between an objective's values and their median.
+WILDEST = 100  # No gap counts as more than so many usual ones.
+FOLDS = 4
+SMALL_ERROR = 0.05  # In standard deviations. Errors below this hardly differ.
 
 # The model is trusted if its predictions of held-out runs correlate with them by this much...
 MIN_CORRELATION = 0.4
-CORRELATION_ERRORS = 3.2  # ...and by so many standard errors.
+CORRELATION_ERRORS = 3.0  # ...and by so many standard errors.
 # A parameter matters if leaving it out raises the error of those predictions by this share...
 MIN_ERROR_RISE = 0.15
 FALSE_ALARM_RATE = 0.05  # ...and by more than chance would for any of the parameters...
@@ -27,11 +32,16 @@ SHUFFLES = 4  # Of one parameter among the runs, to measure its share.
 
 
 def importance_for_objective(pool: Pool, rows: Rows, values: Array) -> Importance:
-    """Only the order of the values counts, so that a few wild ones do not decide."""
+    """Values far from the usual ones count by their logarithm, so that a few wild ones do not decide."""
     chosen = sample_of(np.arange(len(rows)), MAX_TRAINING_RUNS)
-    ordered = np.sort(values[chosen])
-    ranks = np.searchsorted(ordered, values[chosen], "left") + np.searchsorted(ordered, values[chosen], "right")
-    return _importance(pool, rows[chosen], ranks.astype(float))
+    gaps = values[chosen] / 2
+    if len(gaps):
+        gaps -= np.median(gaps)
+    if gaps.any():
+        usual = np.quantile(np.abs(gaps[gaps != 0]), USUAL_QUANTILE, method="lower")
+        with np.errstate(over="ignore"):
+            gaps = np.arcsinh(np.clip(gaps / usual, -WILDEST, WILDEST))
+    return _importance(pool, rows[chosen], gaps)
 
 
 def importance_for_stability(pool: Pool) -> Importance:
@@ -52,32 +62,49 @@ def _importance(pool: Pool, rows: Rows, values: Array) -> Importance:
         return Importance("no_variation", count)
     values = (values - values.mean()) / values.std()
     points = space.features(positions)
-    model = GaussianProcess(points, values, np.zeros(count, dtype=bool), PRIOR)
-    errors = _held_out_errors(model, points, values)
-    correlation = float(np.corrcoef(values, values - errors)[0, 1])
+    folds = np.random.default_rng(0).permutation(count) % FOLDS
+    models = [_fitted(points[folds != fold], values[folds != fold]) for fold in range(FOLDS)]
+    errors = _held_out_errors(models, folds, points, values)
+    correlation = float(np.corrcoef(_ranks(values), _ranks(values - errors))[0, 1])
     if not correlation >= max(MIN_CORRELATION, CORRELATION_ERRORS / math.sqrt(count)):
         return Importance("unpredictable", count, correlation)
 
-    weights = []
-    for axis, (name, share) in enumerate(zip(pool.free, _shares(model, space, positions), strict=True)):
-        without = positions.copy()
-        without[:, axis] = CENTRE
-        errors_without = _held_out_errors(model, space.features(without), values)
-        is_needed = space.axes == 1 or _is_clearly_worse(np.abs(errors_without), np.abs(errors), space.axes)
-        weights.append(Weight(name, float(share), bool(is_needed and share >= MIN_SHARE)))
+    weights, shares = [], _shares(_fitted(points, values), space, positions)
+    for axis, (name, share) in enumerate(zip(pool.free, shares, strict=True)):
+        matters = share >= MIN_SHARE
+        if matters and space.axes > 1:
+            without = positions.copy()
+            without[:, axis] = CENTRE
+            errors_without = _held_out_errors(models, folds, space.features(without), values)
+            matters = _is_clearly_worse(errors_without, errors, space.axes)
+        weights.append(Weight(name, float(share), bool(matters)))
     return Importance("known", count, correlation, sorted(weights, key=lambda weight: -weight.share))
 
 
-def _held_out_errors(model: GaussianProcess, points: Array, values: Array) -> Array:
-    """For each point, its value less what all the others predict for it."""
-    inverse = linalg.inv(model.kernel(points, points) + model.noise_variance * np.eye(len(points)))
-    return np.asarray(inverse @ values / np.diag(inverse))
+def _fitted(points: Array, values: Array) -> GaussianProcess:
+    return GaussianProcess(points, values, np.zeros(len(values), dtype=bool), PRIOR)
+
+
+def _ranks(values: Array) -> Array:
+    """Equal values have the same one."""
+    ordered = np.sort(values)
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
+
+
+def _held_out_errors(models: list[GaussianProcess], folds: Rows, points: Array, values: Array) -> Array:
+    """For each point, its value less what all the others predict for it, with a kernel fitted without its fold."""
+    errors = np.zeros(len(values))
+    for fold, model in enumerate(models):
+        inverse = linalg.inv(model.kernel(points, points) + model.noise_variance * np.eye(len(points)))
+        errors[folds == fold] = (inverse @ values / np.diag(inverse))[folds == fold]
+    return errors
 
 
 def _is_clearly_worse(errors: Array, usual_errors: Array, comparisons: int) -> bool:
-    rises = errors - usual_errors
+    """By the factor in each run's error, so that a few lonely runs with large errors do not decide."""
+    rises = np.log((np.abs(errors) + SMALL_ERROR) / (np.abs(usual_errors) + SMALL_ERROR))
     by_chance = special.ndtri(1 - FALSE_ALARM_RATE / comparisons) * rises.std(ddof=1) / math.sqrt(len(rises))
-    return bool(rises.mean() > max(by_chance, MIN_ERROR_RISE * usual_errors.mean()))
+    return bool(rises.mean() > max(by_chance, math.log1p(MIN_ERROR_RISE)))
 
 
 def _shares(model: GaussianProcess, space: Space, positions: Array) -> Array:

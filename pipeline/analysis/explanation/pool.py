@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.analysis.explanation.evidence import Evidence
 from pipeline.analysis.explanation.stability import Stability
 from pipeline.planners.gaussian_process import Array, Mask
+from pipeline.planners.ranking import Rows
 from pipeline.planners.space import Space
 from pipeline.study.model import CampaignSpec
 
-Rows = NDArray[np.intp]
+Peaks = dict[str, dict[str, float]]  # How high stable runs went, by metric and then by the abort rules that they had.
+Kind = Stability | Literal["overshooting", "stopped_low", "passed_bound"]
 
 SAME_POINT_DECIMALS = 12  # Of a position in the unit cube.
 
@@ -39,10 +41,11 @@ class Pool:
         def any_run(flags: Iterable[bool]) -> Mask:
             return total(np.fromiter(flags, bool)) > 0
 
-        kinds = [kind for each in usable for kind in _kinds(each, usable)]
-        was_stable = any_run(kind == "stable" for kind in kinds)
+        peaks = _peaks_by_rules(usable)
+        kinds = [kind for each in usable for kind in _kinds(each, peaks)]
+        was_stable = any_run(kind is Stability.STABLE for kind in kinds)
         passed_bound = any_run(kind == "passed_bound" for kind in kinds)
-        blew_up = any_run(kind == "unstable" for kind in kinds)
+        blew_up = any_run(kind is Stability.UNSTABLE for kind in kinds)
         stopped_low = any_run(kind == "stopped_low" for kind in kinds)
         self.stable: Mask = was_stable & ~blew_up
         self.unstable: Mask = blew_up | ((passed_bound | stopped_low) & ~was_stable)
@@ -88,15 +91,26 @@ def _has_same_names(first: CampaignSpec, second: CampaignSpec) -> bool:
     return list(first.free) == list(second.free) and first.experiment.objectives == second.experiment.objectives
 
 
-def _kinds(evidence: Evidence, campaigns: list[Evidence]) -> list[str]:
+def _peaks_by_rules(campaigns: list[Evidence]) -> Peaks:
+    peaks: Peaks = {}
+    for each in campaigns:
+        for metric, peak in each.peaks.items():
+            by_rules, rules = peaks.setdefault(metric, {}), repr(each.spec.abort)
+            by_rules[rules] = max(peak, by_rules.get(rules, peak))
+    return peaks
+
+
+def _kinds(evidence: Evidence, all_peaks: Peaks) -> list[Kind]:
     """Each run's stability, with the aborts at a bound told apart by how far they can be trusted."""
-    others = [each for each in campaigns if each.spec.abort != evidence.spec.abort]
-    metrics = evidence.spec.abort.guarded
-    peaks = {name: max((each.peaks.get(name, -math.inf) for each in others), default=-math.inf) for name in metrics}
-    kinds = []
+    own = repr(evidence.spec.abort)
+    peaks = {
+        metric: max((peak for rules, peak in by_rules.items() if rules != own), default=-math.inf)
+        for metric, by_rules in all_peaks.items()
+    }
+    kinds: list[Kind] = []
     for stability, bound, is_low in zip(evidence.stabilities, evidence.bounds, evidence.stopped_low, strict=True):
         if stability is not Stability.UNSTABLE or bound is None:
-            kinds.append(stability.value)
+            kinds.append(stability)
         elif peaks.get(bound[0], -math.inf) > bound[1]:
             kinds.append("overshooting")
         else:

@@ -10,6 +10,8 @@ from pipeline.study.base import Value
 Grounds = Literal["known", "too_few_runs", "no_variation", "unpredictable"]
 StabilityGrounds = Grounds | Literal["none_unstable", "none_stable"]
 
+NOTABLE_SHARE = 0.15  # A parameter with this share may well matter, even if that is not shown.
+
 
 @dataclass
 class Axis:

@@ -13,6 +13,9 @@ from pipeline.study.parameters import Parameter
 TAIL = (1 - CONFIDENCE) / 2  # An edge's interval runs from this chance of instability to its complement.
 EVEN = 0.5
 LIKELY = 0.9  # A value is called stable or unstable from this chance on.
+# A run just past the edge grows too slowly to show it, and passes for stable. So an interval's stable end is moved
+# inwards by this share of the range.
+UNSEEN = 0.005
 LINE_POINTS = 400
 MAP_POINTS = 25  # Along each axis.
 MAX_GAP = 0.2  # A map is blank further than this from every run, as a share of the ranges.
@@ -94,11 +97,11 @@ class Slices:
         if last_below(LIKELY) == end:
             return value(last_below(1 - LIKELY)), None, last_below(1 - LIKELY) == end
         inside = last_below(EVEN)
-        edge = value(inside)
+        edge, near = value(inside), value(last_below(TAIL))
         if parameter.size == np.inf:
             share = (EVEN - chances[inside]) / (chances[inside + 1] - chances[inside])
             edge = parameter.from_unit(places[inside] + share * (places[inside + 1] - places[inside]))
-        near = value(last_below(TAIL))
+            near = parameter.from_unit(places[last_below(TAIL)] - UNSEEN * np.sign(places[-1] - places[0]))
         far = value(last_below(1 - TAIL) + 1) if last_below(1 - TAIL) < end else None
         low, high = (near, far) if places[-1] > places[0] else (far, near)
         return edge, Edge(edge, low, high, abs(edge - value(0))), False

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from pipeline.analysis.explanation.growth import Growth
+from pipeline.experiment.scoring import Flaw
 from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.study.abort import Abort
 
@@ -16,6 +17,8 @@ UNSTABLE_FROM = math.log(100)
 GOOD_SHARE = 0.25  # Of the finished runs, the best are the good ones...
 MIN_GOOD = 3  # ...but no fewer than these.
 ALIKE = math.log(10)  # Sound runs grow alike, to within this. Runs that blow up end decades apart.
+
+_NAN_SCORE = Flaw("score", math.nan).in_words  # Any other failure may be the fault of the machine.
 
 
 class Stability(StrEnum):
@@ -37,6 +40,8 @@ def stability_of(run: Experiment, growth: Growth, usual: float, abort: Abort) ->
     excess = growth.size - usual
     if growth.size == math.inf:
         return Stability.UNSTABLE
+    if run.status is Status.FAILED:
+        return Stability.UNSTABLE if run.reason.startswith(_NAN_SCORE) else Stability.UNKNOWN
     if run.cause is StopCause.DIVERGED:
         rule = abort.rules.get(run.verdict.rule) if run.verdict else None
         was_silent = rule is not None and rule.silence_s is not None
