@@ -1,3 +1,4 @@
+import contextlib
 import mmap
 import os
 import subprocess
@@ -27,15 +28,30 @@ def test_only_dragons_files_that_are_new_and_that_nobody_has_mapped_are_removed(
     assert sorted(path.name for path in shared.iterdir()) == ["DD0298log_0D", "DD047def0D", "DDPM_train.npy"]
 
 
-def test_a_guards_work_is_taken_over_only_once_it_is_dead(shared, out):
+@contextlib.contextmanager
+def guard_that_is_killed(out):
     code = "from pipeline.runtime.leftovers import *\nwith cleaning_up(Path(input())): input('ready\\n')"
     with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, text=True) as guard:
         print(out, file=guard.stdin, flush=True)
         guard.stdout.readline()
+        yield
+        guard.kill()
+
+
+def test_what_a_dead_guards_dragon_still_uses_is_removed_when_the_next_job_ends(shared, out):
+    with guard_that_is_killed(out):
+        (segment := shared / "DD047defD").touch()
+    still_open = segment.open()
+    with leftovers.cleaning_up(out), still_open:
+        assert segment.exists()
+    assert [*shared.iterdir(), *out.glob("guards/*")] == []
+
+
+def test_a_guards_work_is_taken_over_only_once_it_is_dead(shared, out):
+    with guard_that_is_killed(out):
         (segment := shared / "DD047defD").touch()
         leftovers.reclaim(out)
         assert segment.exists()
-        guard.kill()
     (later := shared / "DD999defD").touch()
     os.utime(later, (time.time() + 3600,) * 2)
     leftovers.reclaim(out)

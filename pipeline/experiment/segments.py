@@ -11,13 +11,22 @@ from pathlib import Path
 SHARED_MEMORY = Path("/dev/shm")
 
 
-def remove_unused(paths: Iterable[Path], until: float = math.inf) -> None:
-    """Remove those of our user's files, last written by `until`, that no process in any container has open."""
+def remove_unused(paths: Iterable[Path], until: float = math.inf) -> bool:
+    """Remove those of our user's files, last written by `until`, that no process in any container has open.
+
+    False if any of them is open, and so stays.
+    """
+    all_gone = True
     for path in paths:
         with contextlib.suppress(OSError):  # Another process has removed it, or it is not ours to open.
             status = path.lstat()
-            if status.st_uid == os.getuid() and status.st_mtime <= until and not _in_use(path):
+            if status.st_uid != os.getuid() or status.st_mtime > until:
+                continue
+            if _in_use(path):
+                all_gone = False
+            else:
                 path.unlink()
+    return all_gone
 
 
 def remove_dead_mpi_segments() -> None:

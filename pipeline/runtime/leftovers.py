@@ -32,10 +32,11 @@ class _Note(Record):
     guard: Holder
     before: set[tuple[str, int]]  # Another program may have left these on purpose, as a DDict that can be restarted.
 
-    def clean_up(self, until: float = math.inf) -> None:
-        remove_unused((SHARED_MEMORY / name for name, _ in _segments() - self.before), until)
+    def clean_up(self, until: float = math.inf) -> bool:
+        """False if some of the new files are still in use."""
         remove_dead_mpi_segments()
         remove_dead_engine_files()
+        return remove_unused((SHARED_MEMORY / name for name, _ in _segments() - self.before), until)
 
 
 def _segments() -> set[tuple[str, int]]:
@@ -65,15 +66,19 @@ def cleaning_up(out: Path) -> Iterator[Callable[[], None]]:
     finally:
         note.clean_up()
         path.unlink(missing_ok=True)
+        reclaim(out)
 
 
 def reclaim(out: Path) -> None:
-    """Remove what this sweep's dead guards have left on this node."""
+    """Remove what this sweep's dead guards have left on this node.
+
+    A killed guard's Dragon takes a while to end, so its note stays for as long as its files may be in use.
+    """
     for path in out.glob("guards/*.json"):
         note = read_dispensable(_Note, path, f"if its guard was killed, Dragon's files stay in {SHARED_MEMORY}")
         if note is None:
             path.unlink(missing_ok=True)
         elif note.guard.local and not note.guard.running():
             with contextlib.suppress(FileNotFoundError):  # Two guards share a job's first node.
-                note.clean_up(path.stat().st_mtime + LINGER_S)
-                path.unlink()
+                if note.clean_up(path.stat().st_mtime + LINGER_S):
+                    path.unlink()
