@@ -29,6 +29,7 @@ goal = "minimize"
 [parameters]
 dt = { low = 0.002, high = 0.2, log = true }
 nu = { low = 0.5, high = 2.0 }
+scheme = "explicit"
 
 [campaign]
 planner = "random"
@@ -48,7 +49,7 @@ SLOTS = 4
 
 def heat(params, watch, trace):
     """A run's fields. Its residual grows beyond the edge, and its score is best just short of that."""
-    load = params["dt"] * params["nu"] / EDGE
+    load = params["dt"] * params["nu"] / EDGE / (3 if params["scheme"] == "implicit" else 1)
     for step in range(1, STEPS + 1):
         metrics = {"residual": 0.9**step if load < 1 else (load**4 + 0.2) ** step, "energy": math.cos(step * load)}
         trace.add(step, metrics)
@@ -84,15 +85,16 @@ def heat_sweep(out, *settings, plan=lambda campaign: (heat, 4)):
 
 def _record(campaign, solver, rounds, free_at):
     """A step takes a second, in the slot that is free first. Every other run prints something."""
-    draw = random.Random(campaign.spec.campaign.seed).uniform
+    spec = campaign.spec
+    draw = random.Random(spec.campaign.seed).random
     entries, traces = [], []
     for number in range(rounds):
-        points = [{"dt": 0.002 * 100 ** draw(0, 1), "nu": draw(0.5, 2)} for _ in range(10)]
+        points = [spec.completed({name: each.from_unit(draw()) for name, each in spec.free.items()}) for _ in range(10)]
         planned = [Candidate(round=number, index=i, params=each, proposer="test") for i, each in enumerate(points)]
         entries.append(Entry(planned=planned))
         for candidate in planned:
             trace = TraceBuilder()
-            fields = solver(candidate.params, Watch(campaign.spec.abort), trace)
+            fields = solver(candidate.params, Watch(spec.abort), trace)
             steps, slot = trace.counter.total, free_at.index(min(free_at))
             fields |= {"steps": steps, "seconds": steps, "core_seconds": steps, "started": free_at[slot]}
             fields |= {"reports": trace.reports, "metrics": trace.latest(), "initial": {"residual": 1.0}}

@@ -1,6 +1,7 @@
 """report.html in headless Chromium. The tests share one browser, and most of them one page."""
 
 import shlex
+from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 import pytest
@@ -13,6 +14,7 @@ from pipeline.records.journal import Entry, Writer
 from pipeline.report.gather import gather
 from tests.designs import TWO_GOALS
 from tests.pages import (
+    EDGE,
     SLOTS,
     chromium,
     crash,
@@ -32,7 +34,7 @@ pytestmark = pytest.mark.xdist_group("page")
 expect.set_options(timeout=60_000)
 
 FAILED, UNFINISHED, UNSTARTED = "threshold-10_seed-2", "threshold-1000_seed-2", "threshold-1e+100_seed-2"
-TIGHT, USUAL = "threshold-10_seed-0", "threshold-1000_seed-0"
+TIGHT, USUAL, LOOSE = "threshold-10_seed-0", "threshold-1000_seed-0", "threshold-1e+100_seed-0"
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +98,44 @@ def test_the_page_leads_with_what_was_found_and_its_link_opens_the_best_run(page
     page.click("#answer a")
     expect(page.locator("#rerun mark")).to_have_text(f"{best['campaign']} {best['experiment']}")
     assert page.inner_text(".found code") == page.inner_text("#rerun code")
+
+
+def test_the_map_puts_the_edge_where_the_solver_has_it_whichever_way_it_is_turned(page, sweep):
+    (explanation,) = sweep.summary["explanations"]
+    assert explanation["stability"]["text"] in page.inner_text("#explanation")
+    for across, up in [("nu", "dt"), ("dt", "nu")]:
+        page.select_option("#map-across", label=across)
+        page.select_option("#map-up", label=up)
+        drawn = series(page, "stability")
+        assert (page.text_content("#stability .xtitle"), page.text_content("#stability .ytitle")) == (across, up)
+        edge = drawn["edge"]
+        for y, row in zip(edge["y"], edge["z"], strict=True):
+            cells = [(x * y / EDGE, odds) for x, odds in zip(edge["x"], row, strict=True) if odds is not None]
+            assert all((odds > 0) == (load > 1) for load, odds in cells if not 0.5 < load < 2)
+        for name in ("stable", "unstable"):
+            loads = [x * y / EDGE for x, y in zip(drawn[name]["x"], drawn[name]["y"], strict=True)]
+            assert {load > 1 for load in loads} == {name == "unstable"}
+    margin = next(each for name, each in drawn.items() if name.startswith("margin in dt"))
+    assert margin["x"][0] == pytest.approx(drawn["champion"]["x"][0], rel=1e-4)
+    assert margin["x"][1] * margin["y"][1] == pytest.approx(EDGE, rel=0.3)
+    assert "edge's 95% interval" in drawn and page.locator("#stability .contourlevel path").count()
+
+
+def test_the_parameter_that_matters_comes_first_and_scores_of_blow_ups_are_left_out(page):
+    assert {"dt, for score", "dt, for stability"} <= set(series(page, "importance")["matters"]["y"])
+    assert [page.text_content(f"#against-{place} .xtitle") for place in (1, 2)] == ["dt", "nu"]
+    assert max(series(page, "against-1")["stable"]["y"]) < 100
+
+
+def test_a_run_that_finished_far_beyond_its_start_is_not_drawn_as_healthy(page):
+    visit(page, page.get_attribute(f"#campaigns a:text-is('{LOOSE}')", "href"))
+    runs = series(page, "space")
+    assert all(x * y < 1.1 * EDGE for x, y in zip(runs["done"]["x"], runs["done"]["y"], strict=True))
+    visit(
+        page,
+        "#" + urlencode(dict(zip(["campaign", "run"], runs["finished, but diverged"]["customdata"][0], strict=True))),
+    )
+    assert "do not trust its score" in page.inner_text("#run")
 
 
 def test_slot_use_has_the_jobs_slots_and_the_work_of_all_its_campaigns(page, sweep):
@@ -223,7 +263,7 @@ def test_a_setting_has_one_colour_which_no_kind_of_run_has(page):
     for plot in ("scores", "costs"):
         (points,) = series(page, plot).values()
         assert dict(zip(points["x"], points["marker"]["color"], strict=True)) == curves
-    of_runs = page.evaluate("Object.values(KINDS).map(kind => kind.colour)")
+    of_runs = set(page.evaluate("Object.values(KINDS).map(kind => kind.colour)"))
     assert len({*curves.values(), *of_runs}) == 3 + len(of_runs)
     assert page.text_content("#scores .ytitle") == "score (lower is better)"
 
@@ -270,6 +310,18 @@ def test_any_point_on_a_front_gives_its_parameters_and_command(browser, tmp_path
         shown = dict(zip(*(page.locator(f"#run {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True))
         assert [float(shown["dt"]), float(shown["nu"])] == pytest.approx([end["param.dt"], end["param.nu"]], rel=1e-4)
         assert follow_links(page)
+
+
+def test_each_problem_has_its_own_lead_and_map_also_of_one_parameter_or_of_choices(browser, tmp_path):
+    settings = ["parameters.nu=1.0", 'sweep.parameters.scheme=["explicit", {choices=["explicit", "implicit"]}]']
+    with opened(browser, heat_sweep(tmp_path, *settings).path) as page:
+        assert len(set(page.locator(".found mark").all_inner_texts())) == 2
+        assert "scores" not in plots(page)
+        low, high, *_ = series(page, "stability")["edge's 95% interval"]["x"]
+        assert EDGE / 2 < low < EDGE < high < 2 * EDGE
+        page.select_option("#problem", index=1)
+        assert series(page, "stability")["zones"]["y"] == ["explicit", "implicit"]
+        follow_links(page)
 
 
 def test_a_page_of_500_campaigns_stays_readable(browser, tmp_path):

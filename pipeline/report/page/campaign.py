@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from pipeline.analysis.explanation.evidence import stabilities
+from pipeline.analysis.explanation.stability import Stability
 from pipeline.analysis.problems import label
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
@@ -31,12 +33,12 @@ MIN_CURVE_POINTS = 20
 MIN_REASON_CHARACTERS = 200  # Of why it ended.
 
 ANY_RUN = "RUN"  # The page ends the command with the run that is chosen.
-VALUES_BESIDE_PARAMETERS = 5  # Of one run: its id, kind, stability, score and reason.
+VALUES_BESIDE_PARAMETERS = 5  # Of one run: its id, kind, score, reason and log.
 
 
 def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, Any]:
     campaign, champion, campaigns = sample.campaign, sample.result.champion, len(folder.campaigns)
-    history = recording.history
+    history, free = recording.history, campaign.spec.free
     runs = _runs_shown(sample, history, campaigns)
     lost = [run for run in runs if run.status is not Status.DONE]
     logged = with_logs(campaign, runs)
@@ -50,7 +52,7 @@ def detail(sample: Sample, recording: Recording, folder: Folder) -> dict[str, An
         "standing": _standing(sample),
         "arrays": [_array_line(name, summary) for name, summary in (sample.result.output or {}).items()],
         "rerun": rerun_command(folder, campaign.id, ANY_RUN).removesuffix(ANY_RUN),
-        "parameters": [{"name": name, "log": each.log} for name, each in campaign.spec.free.items()],
+        "parameters": [{"name": name, "log": each.log, "choices": bool(each.choices)} for name, each in free.items()],
         "objectives": [{"name": name, "sign": sign} for name, sign in sample.objectives.items()],
         "front_size": len(sample.front),
         "total": len(history.experiments) + len(history.confirmations.ended),
@@ -80,11 +82,12 @@ def _runs_shown(sample: Sample, history: History, campaigns: int) -> list[Experi
 def _columns(sample: Sample, recording: Recording, runs: Sequence[Experiment]) -> dict[str, Any]:
     """The runs as one list for each of their fields, which packs better than one record for each."""
     front = set(sample.result.front)
+    unstable = {run for run, stability in stabilities(recording).items() if stability is Stability.UNSTABLE}
     others = list(sample.objectives)[1:]  # The score is the first.
     outputs = [recording.outputs.of(run) if others and run.status is Status.DONE else {} for run in runs]
     return {
         "id": [run.id for run in runs],
-        "kind": [_kind(run, recording.history, front) for run in runs],
+        "kind": [_kind(run, recording.history, front, unstable) for run in runs],
         "score": [short(run.score) for run in runs],
         "params": {name: [strict(short(run.params[name])) for run in runs] for name in sample.campaign.spec.free},
         "objectives": {
@@ -96,10 +99,12 @@ def _columns(sample: Sample, recording: Recording, runs: Sequence[Experiment]) -
     }
 
 
-def _kind(run: Experiment, history: History, front: set[str]) -> str:
+def _kind(run: Experiment, history: History, front: set[str], unstable: set[str]) -> str:
     """How it is drawn, unless it is the champion."""
     if run.status is not Status.DONE:
         return run.fate
+    if run.id in unstable:
+        return "unstable"
     if run.id in history.not_feasible or run.id in history.confirmations.not_feasible:
         return "infeasible"
     if run.confirming:

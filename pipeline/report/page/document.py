@@ -10,6 +10,7 @@ import jinja2
 
 from pipeline.analysis.answer import MAX_NAMED
 from pipeline.analysis.sample import Sample
+from pipeline.intervals import CONFIDENCE
 from pipeline.records.folder import Folder
 from pipeline.report.cost import cost_lines, cost_parts, total_line
 from pipeline.report.formatting import number
@@ -19,12 +20,28 @@ from pipeline.report.results import comparison_table
 
 GZIP_LEVEL = 6  # zlib's usual balance of time and size; gzip.compress would take 9.
 # They share one scope, and each uses only those before it.
-SCRIPTS = ("elements", "address", "plots", "runs", "settings", "cost", "table", "traces", "campaign", "main")
+SCRIPTS = (
+    "elements",
+    "address",
+    "plots",
+    "runs",
+    "stability",
+    "solver",
+    "settings",
+    "cost",
+    "table",
+    "traces",
+    "campaign",
+    "main",
+)
 
 
 def render(folder: Folder, summary: dict[str, Any], samples: list[Sample], details: list[dict[str, Any]]) -> str:
     comparison, cost, found = summary["comparison"], summary["cost"], summary["found"]
+    explanations = [each for each in summary["explanations"] if each["points"] and each["parameters"]]
     data = {
+        "explanations": explanations,
+        "confidence": CONFIDENCE,
         "found": [each["campaign"] for each in found],
         "comparison": comparison,
         "cost": cost,
@@ -37,6 +54,8 @@ def render(folder: Folder, summary: dict[str, Any], samples: list[Sample], detai
         found=found[:MAX_NAMED],
         more_found=found[MAX_NAMED:],
         total=total_line(cost, sum(each["runs"] for each in found)),
+        is_explained=bool(explanations),
+        unexplained=len(found) - len(summary["explanations"]),
         comparison=comparison,
         groups=comparison_table(comparison),
         notes=filter(None, [reference_line(comparison), comparison["exactness"]]),

@@ -35,6 +35,7 @@ function showRun(campaign, run) {
   const isTraced = Object.values(campaign.traces).some((byRun) => byRun[run.id]);
   const parts = [
     make("h3", {}, `Run ${run.id}: ${KINDS[run.kind].label}`),
+    run.hasDiverged && make("p", { className: "failed" }, "Its metrics grew as in a blow-up, so do not trust its score."),
     reason && make("p", {}, reason),
     valueList([...results, ...params]),
     isChampion && campaign.arrays.length && make("p", { id: "arrays", className: "note" }, `Its output: ${campaign.arrays.join("; ")}`),

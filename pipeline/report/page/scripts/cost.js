@@ -18,17 +18,8 @@ const ROOM_FOR_FIGURES = 1.45; // The axis of the bars is so much longer than th
 function showParts({ cost, cost_parts: parts }) {
   const hours = parts.map((part) => cost.node_hours_at_least[part.kind]);
   if (!hours.some((each) => each > 0)) return;
-  const bars = {
-    type: "bar",
-    orientation: "h",
-    x: hours,
-    y: parts.map((part) => part.label),
-    text: parts.map((part) => part.text),
-    textposition: "outside",
-    cliponaxis: false,
-    marker: { color: parts.map((part) => WORK_COLOURS[part.kind]) },
-    hoverinfo: "skip",
-  };
+  const bars = labelledBars(hours, parts.map((part) => part.label), parts.map((part) => part.text));
+  bars.marker = { color: parts.map((part) => WORK_COLOURS[part.kind]) };
   const across = { title: "node-hours", range: [0, ROOM_FOR_FIGURES * Math.max(...hours)] };
   plot("parts", "Node-hours by kind of work", [bars], across, { autorange: "reversed" }, { showlegend: false });
 }

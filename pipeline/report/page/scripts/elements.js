@@ -1,5 +1,6 @@
 // Making elements. Users' text only ever enters them as text.
 
+const DIGITS = 5; // As the runs' parameters have in the page's data.
 const COPIED_MS = 2000; // How long a copy button says that it has copied.
 
 const byId = (id) => document.getElementById(id);
@@ -12,6 +13,10 @@ function make(tag, properties = {}, ...children) {
 
 function asText(value) {
   return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+function rounded(value) {
+  return typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(DIGITS)) : value;
 }
 
 function counted(count, noun) {

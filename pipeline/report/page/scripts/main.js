@@ -32,6 +32,7 @@ async function start() {
   const report = await unpack();
   document.querySelectorAll(".advice .command").forEach(addCopyButton);
   document.querySelectorAll(".found .command").forEach((box) => box.replaceWith(rerunBox(box.textContent)));
+  showSolver(report);
   showSettings(report);
   showCost(report);
   activateTable();

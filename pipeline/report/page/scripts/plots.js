@@ -13,10 +13,6 @@ function escaped(value) {
   return asText(value).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/%\{/g, "%&#123;");
 }
 
-function axisValue(value) {
-  return typeof value === "number" || value === null ? value : escaped(value);
-}
-
 function extent(values) {
   let [low, high] = [Infinity, -Infinity];
   for (const value of values) {
@@ -48,7 +44,7 @@ function logTicks(values) {
 
 function axisLayout({ title, ...options }, values) {
   return {
-    ...(options.type === "log" ? logTicks(values.filter((value) => value > 0)) : {}),
+    ...(options.type === "log" ? { tickformat: "~g", ...logTicks(values.filter((value) => value > 0)) } : {}),
     title: { text: escaped(title ?? ""), standoff: 8 },
     automargin: true,
     exponentformat: "e",
@@ -56,8 +52,15 @@ function axisLayout({ title, ...options }, values) {
     minorloglabels: "complete", // Otherwise a logarithmic axis reads 2, 5, 1, 2.
     gridcolor: GRID,
     zeroline: false,
+    ticklabelstandoff: 4,
     ...options,
   };
+}
+
+// Level bars, each with its `text` at its end.
+function labelledBars(x, y, text) {
+  const label = { text, textposition: "outside", constraintext: "none", cliponaxis: false };
+  return { type: "bar", orientation: "h", x, y, width: 0.6, hoverinfo: "skip", ...label };
 }
 
 // The file has the caption as its title.

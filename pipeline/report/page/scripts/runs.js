@@ -4,6 +4,7 @@ const KINDS = {
   done: { label: "done", colour: "#0072b2", symbol: "circle" },
   pruned: { label: "pruned", colour: "#56b4e9", symbol: "circle-open" },
   aborted: { label: "aborted", colour: "#d55e00", symbol: "x" },
+  unstable: { label: "finished, but diverged", colour: "#d55e00", symbol: "diamond-open" },
   failed: { label: "failed", colour: "#7b8794", symbol: "triangle-down" },
   infeasible: { label: "infeasible", colour: "#cc79a7", symbol: "square-open" },
   confirming: { label: "confirming", colour: "#e69f00", symbol: "cross" },
@@ -21,6 +22,7 @@ function runsOf(campaign) {
     id,
     campaign: campaign.id,
     kind: id === campaign.champion?.id ? "champion" : kind[index],
+    hasDiverged: kind[index] === "unstable",
     score: score[index],
     params: row(params, index),
     objectives: { [campaign.objectives[0].name]: score[index], ...row(objectives, index) },
@@ -61,8 +63,12 @@ function ringAround(run, x, y) {
 }
 
 // A quantity has an axis and gives each run's value on it.
-function parameterQuantity({ name, log }) {
-  return { name, axis: { title: name, type: log ? "log" : "-" }, of: (run) => axisValue(run.params[name]) };
+function parameterQuantity({ name, log, choices }) {
+  const hasChoices = Boolean(choices);
+  const place = (value) => (hasChoices ? escaped(rounded(value)) : value);
+  const scale = log ? "log" : "linear";
+  const axis = { title: name, type: hasChoices ? "category" : scale };
+  return { name, axis, hasChoices, place, of: (run) => place(run.params[name]) };
 }
 
 function objectiveQuantity(objective, runs) {

@@ -73,15 +73,20 @@ function showMeans(id, title, key, axisTitle, groups, colours) {
   plot(id, title, [points], across, { title: axisTitle }, { showlegend: false });
 }
 
+function showMerits({ comparison: { groups }, campaigns }, colours) {
+  if (groups.some((group) => group.hypervolume)) {
+    const axisTitle = withDirection({ name: "hypervolume", sign: 1 });
+    showMeans("scores", "Front's hypervolume", "hypervolume", axisTitle, groups, colours);
+  } else {
+    showMeans("scores", "Champion's score", "score", scoreTitle(campaigns), groups, colours);
+  }
+}
+
 function showSettings(report) {
-  const { groups, compute_unit: unit } = report.comparison;
+  const { groups, decisions, compute_unit: unit } = report.comparison;
   const colours = colourSettings(groups);
   showCurves(report, colours);
-  if (groups.some((group) => group.hypervolume)) {
-    showMeans("scores", "Front's hypervolume", "hypervolume", withDirection({ name: "hypervolume", sign: 1 }), groups, colours);
-  } else {
-    showMeans("scores", "Champion's score", "score", scoreTitle(report.campaigns), groups, colours);
-  }
+  if (groups.length > decisions.length) showMerits(report, colours); // Different problems are not ranked.
   showMeans("costs", "Compute spent", "compute", unit.replace("_", "-"), groups, colours);
   byId("settings").hidden = !byId("settings").querySelector("table, p, figure:not([hidden])");
 }
