@@ -1,6 +1,7 @@
 """Whether the edges of stability and the important parameters are found, in runs that the `bayes` planner chose.
 
 python -m benchmarks.stability [--seeds N] [--rounds N] [PROBLEM ...]
+python -m benchmarks.stability --sizes
 """
 
 import argparse
@@ -14,7 +15,8 @@ import numpy as np
 
 from benchmarks.problems import LAPLACIAN, PROBLEMS, STEPS, THRESHOLD, Params, Problem, Simulation, between, noise, rms
 from benchmarks.simulation import Campaign
-from pipeline.analysis.explanation.evidence import evidence_of
+from pipeline.analysis.explanation.evidence import Evidence, evidence_of
+from pipeline.analysis.explanation.stability import Stability
 from pipeline.analysis.explanation.subject import Subject
 from pipeline.analysis.recording import RunOutputs
 from pipeline.records.history import History
@@ -26,6 +28,7 @@ DX = 0.1
 VISCOSITY = 0.4
 OSCILLATOR_DT = 0.5
 LOSS_RATE = 0.3  # Of the runs of pure noise.
+SIZES = [(1, 60, 3), (1, 600, 3), (500, 200, 3), (1, 10_000, 30)]  # Campaigns, runs in each, and parameters.
 WAVES = np.linspace(np.pi / 40, np.pi, 40)
 
 
@@ -167,17 +170,38 @@ class Tally:
         return ", ".join(parts)
 
 
+def seconds_to_explain(campaigns: int, runs: int, parameters: int) -> float:
+    """Of random points, where the first two parameters decide the stability and the third the score."""
+    rng, evidence = np.random.default_rng(0), {}
+    space = {f"p{index:02}": between(0, 1) for index in range(parameters)}
+    spec = CampaignSpec(experiment={"function": "problems.py:solve"}, parameters=space)
+    for index in range(campaigns):
+        points = rng.random((runs, parameters))
+        kinds = [Stability.STABLE if first + second < 1.2 else Stability.UNSTABLE for first, second in points[:, :2]]
+        evidence[str(index)] = Evidence(spec, points.ravel(), points[:, 2], kinds, [None] * runs, [False] * runs)
+    start = time.process_time()
+    explanation_entry(Subject("the study", "0", spec, None, evidence))
+    return time.process_time() - start
+
+
+def measure(name: str, seeds: int, rounds: int) -> Tally:
+    tally = Tally(CASES[name])
+    for seed in range(seeds):
+        tally.add(explained(searched(CASES[name], seed, rounds)))
+    return tally
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", choices=list(CASES))
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--sizes", action="store_true", help="time the explanation instead")
     arguments = parser.parse_args()
-    for name in arguments.problems or CASES:
-        tally, seconds = Tally(CASES[name]), []
-        for seed in range(arguments.seeds):
-            history = searched(CASES[name], seed, arguments.rounds)
-            start = time.process_time()
-            tally.add(explained(history))
-            seconds.append(time.process_time() - start)
-        print(f"{name}: {tally}, {statistics.median(seconds):.2f} s", flush=True)
+    if arguments.sizes:
+        seconds_to_explain(*SIZES[0])  # It imports SciPy.
+        for size in SIZES:
+            print("{} campaigns of {} runs and {} parameters: {:.2f} s".format(*size, seconds_to_explain(*size)))
+    else:
+        for name in arguments.problems or CASES:
+            print(f"{name}: {measure(name, arguments.seeds, arguments.rounds)}", flush=True)

@@ -107,13 +107,14 @@ def test_what_one_run_says(last, fields, expected):
 def test_one_parameters_edge_lies_between_the_runs_beside_it(tmp_path, capsys):
     parameters, points = {"x": "{ low = 1e-4, high = 1, log = true }"}, along([0.001, 0.004, 0.01, 0.0144, 0.03])
     results = sweep_of(tmp_path, parameters, points, stable_if(lambda p: p["x"] < 0.012), score=lambda p: p["x"])
-    words = "stable for x below about 0.012, and was tried down to 0.001."
+    words = "stable for x below about 0.012 (the runs go down to 0.001)."
     assert words in results.explanation()["text"]
     edge = results.explanation()["stability"]["stretches"][0]["upper_edge"]
     assert 0.009 < edge["low"] < 0.01 < 0.014 < edge["high"] <= 0.0144
     assert edge["margin"] == pytest.approx(0.002)
-    chances = results.stability_map("x")["chance"][0]
-    assert chances[0] is None and chances[-1] is None and {0, 1} < set(chances)
+    found = results.stability_map("x")
+    shown = {x: chance for x, chance in zip(found["x_values"], found["chance"][0], strict=True) if chance is not None}
+    assert 0.0005 < min(shown) < max(shown) < 0.05 and (shown[min(shown)], shown[max(shown)]) == (0, 1)
     main(["report", str(results.folder.path)])
     assert words in capsys.readouterr().out
     assert json.loads((results.folder.path / "summary.json").read_text())["explanations"] == [results.explanation()]
@@ -122,9 +123,9 @@ def test_one_parameters_edge_lies_between_the_runs_beside_it(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("parameter", "values", "stable", "words"),
     [
-        ("{ low = 1, high = 9, integer = true }", range(1, 10), range(8), "stable for x up to about 7,"),
+        ("{ low = 1, high = 9, integer = true }", range(1, 10), range(8), "stable for x up to about 7 ("),
         ("{ low = 1, high = 9 }", range(1, 10), (4, 5, 6), "stable for x from about 3.5 to about 6.5."),
-        ("{ low = -9, high = 9 }", range(-5, 5), range(-2, 5), "stable for x above about -2.5, and was tried up to 4"),
+        ("{ low = -9, high = 9 }", range(-5, 5), range(-2, 5), "stable for x above about -2.5 (the runs go up to 4)"),
         ("{ choices = ['a', 'b', 'c', 'd'] }", "acd", "ac", "stable for x = a or c, and unstable for d."),
         ("{ low = 1, high = 9 }", range(1, 4), range(9), "stable at the 3 points tried, so no edge"),
         ("{ low = 1, high = 9 }", range(1, 4), (), "unstable at the 3 points tried, so no stable region"),
@@ -213,9 +214,7 @@ def test_each_problem_is_explained_by_itself(tmp_path):
 
 
 def test_the_edge_of_explicit_diffusion_is_found_in_the_planners_runs():
-    tally = benchmark.Tally(case := benchmark.CASES["diffusion"])
-    for seed in range(2):
-        tally.add(benchmark.explained(benchmark.searched(case, seed, rounds=8)))
+    tally = benchmark.measure("diffusion", seeds=2, rounds=8)
     assert tally.counts["held"] == 2 and max(tally.errors) < 0.2
     assert not tally.counts["false edges"] + tally.counts["stability: inert named"]
 

@@ -108,9 +108,9 @@ def _stretch_text(stretch: Stretch, anchor: dict[str, Any], whose: str) -> str:
     elif not stretch.covers_runs:
         span = f"from {low} up to about {high}" if upper else f"from about {low} up to at least {high}"
     elif upper:
-        span = f"{'up to' if is_whole else 'below'} about {high}, and was tried down to {low}"
+        span = f"{'up to' if is_whole else 'below'} about {high} (the runs go down to {low})"
     else:
-        span = f"{'from' if is_whole else 'above'} about {low}, and was tried up to {high}"
+        span = f"{'from' if is_whole else 'above'} about {low} (the runs go up to {high})"
     intervals = ", and ".join(_interval_text(edge, digits) for edge in edges)
     nearest = min(edges, key=lambda edge: edge.margin)
     side = "below" if nearest is upper else "above"

@@ -18,7 +18,8 @@ LIKELY = 0.9  # A value is called stable or unstable from this chance on.
 UNSEEN = 0.005
 LINE_POINTS = 400
 MAP_POINTS = 25  # Along each axis.
-MAX_GAP = 0.2  # A map is blank further than this from every run, as a share of the ranges.
+MAX_GAP = 0.2  # A map is blank further than this from every run, as a share of the ranges...
+MAX_OVERHANG = 0.04  # ...and further than this beyond the outermost runs.
 CHOICE_SPACING = 1000  # It stretches an axis of choices, so that a run says nothing of the next choice.
 CHANCE_DECIMALS = 3
 
@@ -63,8 +64,10 @@ class Slices:
         positions = self._varied({name: grid.ravel() for name, grid in zip(names, grids, strict=True)})
         axes = [self._axes[name] for name in names]
         scales = [CHOICE_SPACING if free[name].choices else 1 for name in names]
-        gaps, _ = KDTree(self._tried[:, axes] * scales).query(positions[:, axes] * scales)
-        is_shown = (gaps <= MAX_GAP) & self._pool.space.allowed(positions)
+        tried, cells = self._tried[:, axes], positions[:, axes]
+        gaps, _ = KDTree(tried * scales).query(cells * scales)
+        overhangs = np.maximum(tried.min(axis=0) - cells, cells - tried.max(axis=0)).max(axis=1)
+        is_shown = (gaps <= MAX_GAP) & (overhangs <= MAX_OVERHANG) & self._pool.space.allowed(positions)
         chances = self._chance.at(positions).round(CHANCE_DECIMALS).astype(object)
         chances[~is_shown] = None
         values = {name: [free[name].from_unit(place) for place in places[name]] for name in names}
