@@ -120,6 +120,9 @@ def test_a_rerun_runs_the_stored_function(tmp_path, out, execute):
     again = study_of_one(campaign, campaign.history().champion)
     ran = execute(again.points[0].spec, tmp_path, out / "again", {"x": 0.5}, sources=inspect(again)[0])
     assert ran.outcome.score == 1
+    shutil.rmtree(out / "inputs")
+    with pytest.raises(InputError, match=r"is missing\. Run its cell again"):
+        inspect(again)
 
 
 def test_swept_functions_get_a_campaign_each(tmp_path, out):

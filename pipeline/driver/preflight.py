@@ -88,6 +88,8 @@ def _stored_functions(spec: CampaignSpec, study: Study) -> Functions:
     for setting, (reference, _) in spec.user_code.items():
         if reference in study.functions:
             functions[reference] = study.functions[reference]
+            if not (path := functions[reference].path).is_file():
+                raise InputError(f"{setting} = {reference!r}: {path} is missing. Run its cell again to store it anew")
         elif reference.startswith(IN_PYTHON):
             raise InputError(f'{setting} = {reference!r}: expected "file.py:name", or in Python the function itself')
     return functions
