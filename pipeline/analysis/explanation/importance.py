@@ -75,8 +75,7 @@ def _importance(pool: Pool, rows: Rows, values: Array) -> Importance:
         if matters and space.axes > 1:
             without = positions.copy()
             without[:, axis] = CENTRE
-            errors_without = _held_out_errors(models, folds, space.features(without), values)
-            matters = _is_clearly_worse(errors_without, errors, space.axes)
+            matters = _is_needed(space.features(without), values, errors, models, folds, space.axes)
         weights.append(Weight(name, float(share), bool(matters)))
     return Importance("known", count, correlation, sorted(weights, key=lambda weight: -weight.share))
 
@@ -100,11 +99,21 @@ def _held_out_errors(models: list[GaussianProcess], folds: Rows, points: Array, 
     return errors
 
 
-def _is_clearly_worse(errors: Array, usual_errors: Array, comparisons: int) -> bool:
-    """By the factor in each run's error, so that a few lonely runs with large errors do not decide."""
-    rises = np.log((np.abs(errors) + SMALL_ERROR) / (np.abs(usual_errors) + SMALL_ERROR))
+def _is_needed(
+    rest: Array, values: Array, errors: Array, models: list[GaussianProcess], folds: Rows, comparisons: int
+) -> bool:
+    """Whether predictions from the `rest` of the features are clearly worse, and stay worse with a new kernel.
+
+    It goes by the factor in each run's error, so that a few lonely runs with large errors do not decide.
+    """
+
+    def rises_with(kernels: list[GaussianProcess]) -> Array:
+        new_errors = _held_out_errors(kernels, folds, rest, values)
+        return np.asarray(np.log((np.abs(new_errors) + SMALL_ERROR) / (np.abs(errors) + SMALL_ERROR)))
+
+    rises, least = rises_with(models), math.log1p(MIN_ERROR_RISE)
     by_chance = special.ndtri(1 - FALSE_ALARM_RATE / comparisons) * rises.std(ddof=1) / math.sqrt(len(rises))
-    return bool(rises.mean() > max(by_chance, math.log1p(MIN_ERROR_RISE)))
+    return bool(rises.mean() > max(by_chance, least) and rises_with([_fitted(rest, values)] * FOLDS).mean() > least)
 
 
 def _shares(model: GaussianProcess, space: Space, positions: Array) -> Array:
