@@ -7,8 +7,8 @@ import pytest
 
 import pipeline
 from benchmarks import stability as benchmark
-from pipeline.analysis.explanation.growth import growth_of
 from pipeline.analysis.explanation.stability import stability_of
+from pipeline.analysis.growth import growth_of
 from pipeline.cli import main
 from pipeline.driver.freeze import freeze
 from pipeline.records.campaign import Sources

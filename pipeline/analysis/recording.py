@@ -1,6 +1,6 @@
 """A campaign's records, opened so that a large one takes little memory."""
 
-from pipeline.analysis.explanation.growth import Growth, growth_of
+from pipeline.analysis.growth import Growth, growth_of
 from pipeline.analysis.shelf import Shelf
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment

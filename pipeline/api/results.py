@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.analysis.explanation.explain import explainer_of
-from pipeline.analysis.explanation.subject import Subject, subjects_of
+from pipeline.analysis.explanation.subject import Subject
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.shelf import Shelf
+from pipeline.analysis.subjects import subjects_of
 from pipeline.api.arguments import as_path, as_texts, public
 from pipeline.errors import InputError, PipelineError
 from pipeline.memory import explaining_memory_errors

@@ -9,10 +9,10 @@ from typing import Any
 from pipeline.analysis import savings
 from pipeline.analysis.compare import compare
 from pipeline.analysis.cost import sweep_cost
-from pipeline.analysis.explanation.subject import subjects_of
 from pipeline.analysis.learnt import add_what_was_learnt
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
+from pipeline.analysis.subjects import subjects_of
 from pipeline.memory import explaining_memory_errors
 from pipeline.records.exchanges import tally
 from pipeline.records.files import write_atomically

@@ -1,4 +1,4 @@
 """What a problem's runs show of the solver: where it is stable, and which parameters matter.
 
-`growth`, `stability` and `evidence` read one campaign, and need no NumPy. `explain` loads the modules that do.
+`stability` and `evidence` read one campaign, and need no NumPy. `explain` loads the modules that do.
 """

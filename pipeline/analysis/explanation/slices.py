@@ -76,7 +76,7 @@ class Slices:
         return StabilityMap(x, y, values[x], values[y] if y else [], held, rows)
 
     def _varied(self, places: dict[str, Array]) -> Array:
-        positions = np.tile(self._anchor, (len(next(iter(places.values()))), 1))
+        positions: Array = np.tile(self._anchor, (len(next(iter(places.values()))), 1))
         for name, column in places.items():
             positions[:, self._axes[name]] = column
         return positions

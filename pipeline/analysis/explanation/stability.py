@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from enum import StrEnum
 
-from pipeline.analysis.explanation.growth import Growth
+from pipeline.analysis.growth import Growth
 from pipeline.experiment.scoring import Flaw
 from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.study.abort import Abort
