@@ -4,10 +4,10 @@ function addressOf(campaign, run) {
   return `#${new URLSearchParams(run ? { campaign, run } : { campaign })}`;
 }
 
-// Either is null if the address does not name it.
+// Either is null if the address does not name it, as in that of a section.
 function readAddress() {
   const fields = new URLSearchParams(location.hash.slice(1));
-  return { campaign: fields.get("campaign"), run: fields.get("run") };
+  return { campaign: fields.get("campaign") || null, run: fields.get("run") };
 }
 
 function goTo(campaign, run) {

@@ -29,19 +29,28 @@ function showRun(campaign, run) {
   if (!run) return card.replaceChildren();
   const isChampion = run.kind === "champion";
   const results = Object.entries(run.objectives).filter(([, value]) => value !== null);
-  const params = Object.entries(isChampion ? campaign.champion.params : run.params);
+  const params = Object.entries(run.params);
   const [reason, log] = campaign.lost[run.id] ?? [];
   const link = logLink(campaign, run);
   const isTraced = Object.values(campaign.traces).some((byRun) => byRun[run.id]);
   const parts = [
     make("h3", {}, `Run ${run.id}: ${KINDS[run.kind].label}`),
-    run.hasDiverged && make("p", { className: "failed" }, "Its metrics grew as in a blow-up, so do not trust its score."),
+    run.hasDiverged &&
+      make("p", { className: "failed" }, "Its metrics grew as in a blow-up, so do not trust its score."),
     reason && make("p", {}, reason),
     valueList([...results, ...params]),
-    isChampion && campaign.arrays.length && make("p", { id: "arrays", className: "note" }, `Its output: ${campaign.arrays.join("; ")}`),
+    isChampion &&
+      campaign.arrays.length &&
+      make("p", { id: "arrays", className: "note" }, `Its output: ${campaign.arrays.join("; ")}`),
     log && make("pre", {}, log),
     link && make("p", { className: "note" }, "What it printed is in ", link, "."),
-    !isTraced && campaign.metrics.length && make("p", { className: "note" }, "This page has no trace of it. In Python, results.traces gives all that were recorded."),
+    !isTraced &&
+      campaign.metrics.length &&
+      make(
+        "p",
+        { className: "note" },
+        "This page has no trace of it. In Python, results.traces gives all that were recorded.",
+      ),
     Object.assign(rerunBox(campaign.rerun + run.id), { id: "rerun" }),
   ];
   card.replaceChildren(...parts.filter(Boolean));
@@ -58,13 +67,19 @@ function lostRow(campaign, run) {
 function openCampaign(campaign, runs) {
   byId("reason").textContent = campaign.status === "done" ? "" : campaign.reason;
   byId("standing").textContent = campaign.standing;
-  const part = runs.length < campaign.total ? `This page has ${runs.length} of the ${campaign.total} runs, and experiments.csv has all. ` : "";
+  const part =
+    runs.length < campaign.total
+      ? `This page has ${runs.length} of the ${campaign.total} runs, and experiments.csv has all. `
+      : "";
   byId("shown").textContent = runs.length ? `${part}Click a point or a trace to choose that run.` : "";
   const names = runs.length ? quantitiesOf(campaign, runs).map((quantity) => quantity.name) : [];
   offer("metric", campaign.metrics);
   offer("across", names, 0);
   offer("up", names, 1);
-  offer("run-choice", runs.map((run) => run.id));
+  offer(
+    "run-choice",
+    runs.map((run) => run.id),
+  );
   byId("log-steps").checked = stopsPileUp(campaign);
   const lost = runs.filter((run) => run.id in campaign.lost);
   byId("lost").tBodies[0].replaceChildren(...lost.map((run) => lostRow(campaign, run)));

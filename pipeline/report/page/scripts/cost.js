@@ -11,14 +11,22 @@ const WORK_COLOURS = {
   interrupted: "#3e4c59",
   idle: "#e4e7eb",
 };
-const TIME_UNITS = [["hours", 3600], ["minutes", 60], ["seconds", 1]];
+const TIME_UNITS = [
+  ["hours", 3600],
+  ["minutes", 60],
+  ["seconds", 1],
+];
 const MIN_TIME_UNITS = 3; // A job's time is counted in the largest unit of which it has so many.
 const ROOM_FOR_FIGURES = 1.45; // The axis of the bars is so much longer than the longest.
 
 function showParts({ cost, cost_parts: parts }) {
   const hours = parts.map((part) => cost.node_hours_at_least[part.kind]);
   if (!hours.some((each) => each > 0)) return;
-  const bars = labelledBars(hours, parts.map((part) => part.label), parts.map((part) => part.text));
+  const bars = labelledBars(
+    hours,
+    parts.map((part) => part.label),
+    parts.map((part) => part.text),
+  );
   bars.marker = { color: parts.map((part) => WORK_COLOURS[part.kind]) };
   const across = { title: "node-hours", range: [0, ROOM_FOR_FIGURES * Math.max(...hours)] };
   plot("parts", "Node-hours by kind of work", [bars], across, { autorange: "reversed" }, { showlegend: false });

@@ -102,8 +102,14 @@ function plot(id, title, data, across, up, more = {}) {
     height: area.clientHeight,
     font: FONT,
     margin: { l: 55, r: 15, t: 10, b: 45 },
-    xaxis: axisLayout(across, data.flatMap((series) => series.x)),
-    yaxis: axisLayout(up, data.flatMap((series) => series.y)),
+    xaxis: axisLayout(
+      across,
+      data.flatMap((series) => series.x),
+    ),
+    yaxis: axisLayout(
+      up,
+      data.flatMap((series) => series.y),
+    ),
     hovermode: "closest",
     showlegend: true,
     legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom", x: 0 },

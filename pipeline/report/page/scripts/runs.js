@@ -14,19 +14,19 @@ const KINDS = {
 const MARKER_PX = 8;
 const RING_PX = 22;
 
-// A campaign's runs come as columns. This makes a record of each.
+// A campaign's runs come as columns. This makes a record of each. Only the champion's numbers are exact.
 function runsOf(campaign) {
   const { id: ids, kind, score, params, objectives } = campaign.runs;
   const row = (columns, index) => Object.fromEntries(Object.entries(columns).map(([name, all]) => [name, all[index]]));
-  return ids.map((id, index) => ({
-    id,
-    campaign: campaign.id,
-    kind: id === campaign.champion?.id ? "champion" : kind[index],
-    hasDiverged: kind[index] === "unstable",
-    score: score[index],
-    params: row(params, index),
-    objectives: { [campaign.objectives[0].name]: score[index], ...row(objectives, index) },
-  }));
+  return ids.map((id, index) => {
+    const run = { id, campaign: campaign.id, kind: kind[index], score: score[index], params: row(params, index) };
+    if (id === campaign.champion?.id) {
+      Object.assign(run, { kind: "champion", score: campaign.champion.score, params: campaign.champion.params });
+    }
+    run.hasDiverged = kind[index] === "unstable";
+    run.objectives = { [campaign.objectives[0].name]: run.score, ...row(objectives, index) };
+    return run;
+  });
 }
 
 function markerOf(kind) {
@@ -35,7 +35,7 @@ function markerOf(kind) {
 }
 
 function describe(run) {
-  const score = run.score === null ? "" : `, score ${run.score}`;
+  const score = run.score === null ? "" : `, score ${rounded(run.score)}`;
   return `${escaped(run.campaign)} ${run.id}<br>${KINDS[run.kind].label}${score}`;
 }
 

@@ -3,6 +3,7 @@
 const SETTING_COLOURS = ["#8c510a", "#8e44ad", "#9a9a00", "#882255", "#e7298a", "#0b4f4a"];
 const OTHER_SETTINGS = "#b8c0c8";
 const MAX_POINTS_PER_CURVE = 200;
+const MAX_MARKED_POINTS = 12;
 const MAX_SETTING_TICKS = 8;
 
 // The mean over a setting's seeds, where all of them have a score.
@@ -45,12 +46,20 @@ function showCurves({ comparison, campaigns }, colours) {
     const curve = meanCurve(done.length ? done : members, unit);
     const remark = group.recommended ? " (recommended)" : done.length ? "" : " (not done)";
     const line = { color, shape: "hv", width: group.recommended ? 4 : 2 };
-    return { ...curve, line, mode: curve.x.length > 1 ? "lines" : "markers", marker: { color }, name: settingName(group) + remark };
+    return {
+      ...curve,
+      line,
+      mode: curve.x.length > MAX_MARKED_POINTS ? "lines" : "lines+markers",
+      marker: { color },
+      name: settingName(group) + remark,
+    };
   });
   if (!curves.some((curve) => curve.y.filter((best) => best !== null).length > 1)) return;
   const part = colours.size < groups.length ? `, ${colours.size} of ${groups.length} settings` : "";
   const up = { title: scoreTitle(campaigns), type: scaleFor(curves.flatMap((curve) => curve.y)) };
-  plot("curves", `Best run so far${part}`, curves, { title: unit.replace("_", "-") }, up, { showlegend: groups.length > 1 });
+  plot("curves", `Best run so far${part}`, curves, { title: unit.replace("_", "-") }, up, {
+    showlegend: groups.length > 1,
+  });
 }
 
 // Each setting's mean of `key`, with its interval.
@@ -69,7 +78,12 @@ function showMeans(id, title, key, axisTitle, groups, colours) {
     mode: "markers",
     hoverinfo: "x+y",
   };
-  const across = { title: keys.join(", "), type: "category", nticks: MAX_SETTING_TICKS, showticklabels: keys.length === 1 };
+  const across = {
+    title: keys.join(", "),
+    type: "category",
+    nticks: MAX_SETTING_TICKS,
+    showticklabels: keys.length === 1,
+  };
   plot(id, title, [points], across, { title: axisTitle }, { showlegend: false });
 }
 

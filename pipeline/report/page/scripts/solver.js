@@ -8,9 +8,14 @@ const BARS = [
 ];
 
 function showImportance(explanation, objective) {
-  const targets = [[objective.name, objective.importance], ["stability", explanation.stability_importance]];
+  const targets = [
+    [objective.name, objective.importance],
+    ["stability", explanation.stability_importance],
+  ];
   const weights = targets.flatMap(([target, importance]) =>
-    importance.weights.slice(0, MAX_BARS).map((weight) => ({ ...weight, label: escaped(`${weight.parameter}, for ${target}`) })),
+    importance.weights
+      .slice(0, MAX_BARS)
+      .map((weight) => ({ ...weight, label: escaped(`${weight.parameter}, for ${target}`) })),
   );
   if (explanation.parameters.length < 2 || !weights.length) return hidePlot("importance");
   const bars = BARS.map(({ matters, ...look }) => {
@@ -20,12 +25,21 @@ function showImportance(explanation, objective) {
   });
   const across = { title: "share of variation", range: [0, 1.15], tickformat: ".0%" };
   const up = { type: "category", categoryarray: weights.map((weight) => weight.label), autorange: "reversed" };
-  plot("importance", "Which parameters matter", bars.filter((bar) => bar.x.length), across, up, { barmode: "overlay" });
+  plot(
+    "importance",
+    "Which parameters matter",
+    bars.filter((bar) => bar.x.length),
+    across,
+    up,
+    { barmode: "overlay" },
+  );
 }
 
 // What an unstable run gave is no result, and is left out.
 function showAgainst(id, parameter, explanation, objective, champion) {
-  const points = explanation.points.filter((point) => point.stability !== "unstable" && point.objectives[objective.name] !== null);
+  const points = explanation.points.filter(
+    (point) => point.stability !== "unstable" && point.objectives[objective.name] !== null,
+  );
   if (!parameter || points.length < 2) return hidePlot(id);
   const [across, up] = [parameterQuantity(parameter), objectiveQuantity(objective, points)];
   const bins = objective.against[parameter.name];
@@ -52,7 +66,10 @@ function showObjective(explanation, campaign, champion) {
   const objective = { ...chosenOf("objective", campaign.objectives), ...chosenOf("objective", explanation.objectives) };
   const parameters = byWeight(explanation.parameters, objective.importance);
   const batches = Object.values(Object.groupBy(parameters, (_, index) => Math.floor(index / PLOTS_AT_A_TIME)));
-  offer("against", batches.map((batch) => batch.map((parameter) => parameter.name).join(", ")));
+  offer(
+    "against",
+    batches.map((batch) => batch.map((parameter) => parameter.name).join(", ")),
+  );
   showImportance(explanation, objective);
   for (let index = 0; index < PLOTS_AT_A_TIME; index++) {
     showAgainst(`against-${index + 1}`, chosenOf("against", batches)[index], explanation, objective, champion);
@@ -70,7 +87,10 @@ function showExplanation(report) {
   const hasChoice = explanation.stability.unstable > 0 && second;
   offer("map-across", hasChoice ? names : [], names.indexOf(first.name));
   offer("map-up", hasChoice ? names : [], names.indexOf(second?.name));
-  offer("objective", explanation.objectives.map((objective) => objective.name));
+  offer(
+    "objective",
+    explanation.objectives.map((objective) => objective.name),
+  );
   const drawMap = () => showStability(explanation, champion, report.confidence);
   const drawObjective = () => showObjective(explanation, campaign, champion);
   byId("map-across").onchange = byId("map-up").onchange = drawMap;
@@ -81,9 +101,14 @@ function showExplanation(report) {
 
 function showSolver(report) {
   if (!report.explanations.length) return;
-  const figures = Array.from({ length: PLOTS_AT_A_TIME }, (_, index) => make("div", { id: `against-${index + 1}`, className: "plot" }));
+  const figures = Array.from({ length: PLOTS_AT_A_TIME }, (_, index) =>
+    make("div", { id: `against-${index + 1}`, className: "plot" }),
+  );
   byId("against-plots").append(...figures.map((area) => make("figure", { hidden: true }, area)));
-  offer("problem", report.explanations.map((explanation) => explanation.problem));
+  offer(
+    "problem",
+    report.explanations.map((explanation) => explanation.problem),
+  );
   byId("problem").onchange = () => showExplanation(report);
   showExplanation(report);
 }

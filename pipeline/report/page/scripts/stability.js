@@ -51,8 +51,21 @@ function zonesOf(map, across, up, confidence) {
     showscale: false,
   };
   const { stable, doubtful, unstable } = ZONES;
-  const colorscale = [[0, stable], [0.25, stable], [0.25, doubtful], [0.75, doubtful], [0.75, unstable], [1, unstable]];
-  const key = { name: doubtName(confidence), x: [null], y: [null], mode: "markers", marker: { color: doubtful, symbol: "square", size: 14 } };
+  const colorscale = [
+    [0, stable],
+    [0.25, stable],
+    [0.25, doubtful],
+    [0.75, doubtful],
+    [0.75, unstable],
+    [1, unstable],
+  ];
+  const key = {
+    name: doubtName(confidence),
+    x: [null],
+    y: [null],
+    mode: "markers",
+    marker: { color: doubtful, symbol: "square", size: 14 },
+  };
   // Nothing lies between two choices, so they get cells and no line.
   if (across.hasChoices || up.hasChoices) {
     return [{ ...grid, name: "zones", type: "heatmap", colorscale, zmin: -2 * limit, zmax: 2 * limit }, key];
@@ -89,10 +102,22 @@ function uprightEdges(stability, parameter, confidence) {
   const [bottom, top] = [-0.5, LANES.length - 0.5];
   return edgesAlong(stability, parameter.name).flatMap((edge, index) => {
     const [low, high] = [edge.low ?? parameter.low, edge.high ?? parameter.high];
-    const band = { x: [low, high, high, low], y: [bottom, bottom, top, top], fill: "toself", fillcolor: ZONES.doubtful };
+    const band = {
+      x: [low, high, high, low],
+      y: [bottom, bottom, top, top],
+      fill: "toself",
+      fillcolor: ZONES.doubtful,
+    };
     return [
       { ...band, name: doubtName(confidence), mode: "none", showlegend: index === 0 },
-      { name: "edge", x: [edge.value, edge.value], y: [bottom, top], mode: "lines", line: EDGE_LINE, showlegend: index === 0 },
+      {
+        name: "edge",
+        x: [edge.value, edge.value],
+        y: [bottom, top],
+        mode: "lines",
+        line: EDGE_LINE,
+        showlegend: index === 0,
+      },
     ];
   });
 }
@@ -106,19 +131,27 @@ function showLanes({ parameters: [parameter], points, stability }, champion, con
     ...marginsAlong(stability, parameter.name, across.of, () => lane("stable")),
     ...pointsByKind(champion, across.of, () => lane(stability.champion)),
   ];
-  const up = { tickvals: LANES.map(lane), ticktext: LANES.map((name) => STABILITIES[name].label), range: [-0.5, LANES.length - 0.5] };
+  const up = {
+    tickvals: LANES.map(lane),
+    ticktext: LANES.map((name) => STABILITIES[name].label),
+    range: [-0.5, LANES.length - 0.5],
+  };
   plot("stability", "Where the solver is stable", data, across.axis, up);
 }
 
 function mapNote(explanation, map) {
   if (!map) {
     const hasMaps = explanation.stability.maps.length > 0;
-    return hasMaps ? "The edge is drawn only for two different parameters among those that matter most for stability." : "";
+    return hasMaps
+      ? "This page has the edge only for pairs of the parameters that matter most for stability. In Python, results.stability_map gives any other."
+      : "";
   }
   const held = Object.entries(map.held).map(([name, value]) => `${name} = ${asText(rounded(value))}`);
   const sentences = [];
   if (held.length) {
-    sentences.push(`The shading is for ${held.join(", ")}. The points have other values too, so some may lie across the edge.`);
+    sentences.push(
+      `The shading is for ${held.join(", ")}. The points have other values too, so some may lie across the edge.`,
+    );
   }
   if (map.chance.flat().includes(null)) {
     sentences.push("The map is blank far from every run, and where a constraint forbids the point.");

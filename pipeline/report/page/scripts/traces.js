@@ -31,7 +31,10 @@ function traceLine(run, [x, y], chosen) {
 
 // The last point up to the step at which the run was stopped. An audited run's trace goes on beyond it.
 function stopPoint([steps, values], stop) {
-  const last = Math.max(0, steps.findLastIndex((step, index) => values[index] !== null && step <= stop));
+  const last = Math.max(
+    0,
+    steps.findLastIndex((step, index) => values[index] !== null && step <= stop),
+  );
   return { x: steps[last], y: values[last] };
 }
 
@@ -45,7 +48,14 @@ function isWithinReach(value, values, scale) {
 function boundLine(bound, steps, isShown) {
   const name = escaped(bound.name) + (isShown ? "" : " (off the plot)");
   const y = isShown ? [bound.value, bound.value] : [null, null];
-  return { name, x: extent(steps), y, mode: "lines", line: { color: INK, width: 1.5, dash: "dash" }, hoverinfo: "name" };
+  return {
+    name,
+    x: extent(steps),
+    y,
+    mode: "lines",
+    line: { color: INK, width: 1.5, dash: "dash" },
+    hoverinfo: "name",
+  };
 }
 
 function showTraces(campaign, runs, chosen) {
@@ -62,11 +72,18 @@ function showTraces(campaign, runs, chosen) {
   const lines = traced.map((run) => traceLine(run, traces[run.id], traced.includes(chosen) ? chosen : null));
   const stop = (run) => stopPoint(traces[run.id], campaign.stops[run.id]);
   const stopped = traced.filter((run) => run.id in campaign.stops && run.id in campaign.lost);
-  const ends = pointsByKind(stopped, (run) => stop(run).x, (run) => stop(run).y);
+  const ends = pointsByKind(
+    stopped,
+    (run) => stop(run).x,
+    (run) => stop(run).y,
+  );
   const bounds = campaign.bounds
     .filter((bound) => bound.metric === metric && !(scale === "log" && bound.value <= 0))
     .map((bound) => boundLine(bound, steps, isWithinReach(bound.value, values, scale)));
   const part = traced.length < campaign.total ? ` of ${campaign.total}` : "";
   const across = { title: "step", type: isLogarithmic ? "log" : "linear" };
-  plot("traces", `Traces of ${traced.length}${part} runs`, [...lines, ...bounds, ...ends], across, { title: metric, type: scale });
+  plot("traces", `Traces of ${traced.length}${part} runs`, [...lines, ...bounds, ...ends], across, {
+    title: metric,
+    type: scale,
+  });
 }
