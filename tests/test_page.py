@@ -192,6 +192,12 @@ def test_a_click_on_a_campaign_brings_it_into_view(page):
     page.locator(f"#campaigns a:text-is('{TIGHT}')").evaluate("link => link.closest('tr').click()")
     expect(page.locator("#rerun")).to_be_in_viewport()
     assert TIGHT in page.inner_text("#campaigns tr.chosen")
+    page.evaluate("scrollTo(0, 0)")
+    page.locator("#campaigns tr.chosen a").evaluate("link => link.click()")
+    expect(page.locator("#rerun")).to_be_in_viewport()
+    visit(page, page.get_attribute("nav a:text-is('Cost')", "href"))
+    expect(page.locator("#cost h2")).to_be_in_viewport()
+    assert TIGHT in page.inner_text("#title")
 
 
 def test_the_table_leaves_tab_and_copying_to_the_browser(page):

@@ -14,8 +14,9 @@ LOST_ROW_CHARACTERS = 50  # What a lost run's row is charged beside its log.
 
 
 def with_logs(campaign: Campaign, runs: Iterable[Experiment]) -> list[str]:
-    """The ids of those that have one. A run that printed nothing has none."""
-    return [run.id for run in runs if (campaign.run_path(run.id) / LOG).is_file()]
+    """The ids of those that have one. A run that printed nothing has none, and usually no folder to look in."""
+    folders = {path.name for path in campaign.path.glob("runs/*")}
+    return [run.id for run in runs if run.id in folders and (campaign.run_path(run.id) / LOG).is_file()]
 
 
 def explained(campaign: Campaign, lost: Iterable[Experiment], logged: set[str], budget: int) -> dict[str, list[str]]:

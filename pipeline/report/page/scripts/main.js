@@ -18,9 +18,14 @@ function isInView(element) {
 
 function followAddress(report) {
   const { campaign, run } = readAddress();
+  if (campaign === null) {
+    const section = byId(location.hash.slice(1));
+    if (!section || !openedCampaign) showCampaign(report.campaigns, firstCampaign(report), null);
+    section?.scrollIntoView(); // Drawing the plots has moved it.
+    return;
+  }
   const isAnother = campaign !== openedCampaign?.id;
-  showCampaign(report.campaigns, campaign ?? firstCampaign(report), run);
-  if (campaign === null) return byId(location.hash.slice(1))?.scrollIntoView(); // The plots have moved the sections.
+  showCampaign(report.campaigns, campaign, run);
   // Choosing a run in a plot must not move that plot away from under the pointer.
   if (isAnother || !run || !isInView(byId("run"))) {
     byId("campaign").scrollIntoView();
@@ -38,6 +43,10 @@ async function start() {
   activateTable();
   followAddress(report);
   addEventListener("hashchange", () => followAddress(report));
+  // A link to where the page already is changes no address.
+  addEventListener("click", ({ target }) => {
+    if (target.closest("a")?.href === location.href) followAddress(report);
+  });
   document.body.dataset.ready = "true";
 }
 
