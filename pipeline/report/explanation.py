@@ -27,7 +27,9 @@ MAX_DIGITS = 8  # ...up to these.
 
 
 def explanation_entries(subjects: list[Subject]) -> list[dict[str, Any]]:
-    return [explanation_entry(subject) for subject in subjects[:MAX_EXPLAINED]]
+    """A problem whose parameters are all fixed, as a rerun's are, has nothing to explain."""
+    searched = [subject for subject in subjects if subject.spec.free]
+    return [explanation_entry(subject) for subject in searched[:MAX_EXPLAINED]]
 
 
 def explanation_entry(subject: Subject) -> dict[str, Any]:
