@@ -359,3 +359,9 @@ def test_a_users_text_stays_text_in_the_page_of_one_unfinished_campaign(browser,
         assert "onerror" in page.text_content("#campaigns")
         assert (evil in page.inner_text("#lost")) == started
         follow_links(page)
+
+
+def test_a_study_without_free_parameters_has_a_page_with_nothing_to_explain(tmp_path):
+    fixed = ["parameters.dt=0.01", "parameters.nu=1.0", "campaign.candidates=1", "campaign.rounds=1"]
+    html = (heat_sweep(tmp_path, *fixed, plan=lambda _: (heat, 1)).path / "report.html").read_text()
+    assert "The best score is 4.1 " in html and '<section id="solver" hidden>' in html
