@@ -11,7 +11,7 @@ function showSpace(campaign, runs, chosen) {
   const quantities = quantitiesOf(campaign, runs);
   const [across, up] = [chosenOf("across", quantities), chosenOf("up", quantities)];
   const placed = runs.filter((run) => across.of(run) !== null && up.of(run) !== null);
-  if (placed.length < 2) return hidePlot("space");
+  if (placed.length < 2 || quantities.length < 2) return hidePlot("space");
   const points = pointsByKind(placed, across.of, up.of);
   if (placed.includes(chosen)) points.push(ringAround(chosen, across.of, up.of));
   const which = placed.length < runs.length ? "runs with a result" : "runs";
