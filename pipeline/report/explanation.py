@@ -105,14 +105,13 @@ def _stretch_text(stretch: Stretch, anchor: dict[str, Any], whose: str) -> str:
     digits = max(_digits(edge) for edge in edges)
     low, high = _rounded(stretch.low, digits), _rounded(stretch.high, digits)
     is_whole = isinstance(anchor[name], int)
+    known = "the runs go" if stretch.covers_runs else "the runs show that only"
     if lower and upper:
         span = f"from about {low} to about {high}"
-    elif not stretch.covers_runs:
-        span = f"from {low} up to about {high}" if upper else f"from about {low} up to at least {high}"
     elif upper:
-        span = f"{'up to' if is_whole else 'below'} about {high} (the runs go down to {low})"
+        span = f"{'up to' if is_whole else 'below'} about {high} ({known} down to {low})"
     else:
-        span = f"{'from' if is_whole else 'above'} about {low} (the runs go up to {high})"
+        span = f"{'from' if is_whole else 'above'} about {low} ({known} up to {high})"
     intervals = ", and ".join(_interval_text(edge, digits) for edge in edges)
     nearest = min(edges, key=lambda edge: edge.margin)
     side = "below" if nearest is upper else "above"
