@@ -92,7 +92,8 @@ def fill(folder: Folder, candidates: int = 6, reports: int = 0) -> None:
                     else {"status": "done", "score": -abs(freq - 1)}
                 )
                 cost = {"steps": (steps := trace.counter.total), "seconds": steps / 50, "core_seconds": steps / 50}
-                seen = {"reports": trace.reports, "metrics": {"amplitude": 1} | trace.latest()}
+                first, last = {"amplitude": max(freq / 1.2, 1)}, {"amplitude": 1} | trace.latest()
+                seen = {"reports": trace.reports, "initial": first, "metrics": last}
                 entries.append(
                     Entry(ended=Experiment(**dict(candidate), **outcome, **cost, **seen, started=candidate.round))
                 )

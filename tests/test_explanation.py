@@ -20,7 +20,7 @@ from pipeline.records.trace import TraceBuilder
 from pipeline.rules import Watch
 from pipeline.study.abort import Abort
 from pipeline.study.load import load_study
-from tests.support import candidates, ended
+from tests.support import REFERENCE, candidates, ended
 
 STUDY = """
 [experiment]
@@ -143,6 +143,15 @@ def test_a_champion_that_blew_up_is_not_healthy(tmp_path):
     stability = results.explanation()["stability"]
     assert (stability["champion"], stability["anchor"]) == ("unstable", {"x": 0.4})
     assert "do not trust its score" in stability["text"]
+    assert [warning["kind"] for warning in results.summary["found"][0]["warnings"]] == ["unstable"]
+    assert "was blowing up when it ended" in results.answer
+
+
+def test_a_study_that_searches_nothing_has_nothing_to_explain(tmp_path):
+    study = load_study(REFERENCE, ["parameters.freq=1.0", "campaign.start=[]", "campaign.candidates=1"])
+    freeze(Folder(tmp_path), study, [Sources()] * len(study.points), 1)
+    with pytest.raises(pipeline.InputError, match="searches no parameter"):
+        pipeline.load_results(tmp_path).explanation()
 
 
 def test_growth_that_the_good_runs_share_is_sound(tmp_path):

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from pipeline.records.experiment import Experiment
 
-BEYOND_DOUBT = math.log(
-    1e30
-)  # No sound metric grows by this much, not even from the rounding error of a state of rest.
+# No sound metric grows by this much, not even from the rounding error of a state of rest.
+BEYOND_DOUBT = math.log(1e30)
 
 
 class Growth(NamedTuple):

@@ -105,6 +105,11 @@ class Sample:
         return sum(self.result.counts.values()) + self.result.confirming_runs
 
     @property
+    def has_blown_up(self) -> bool:
+        """Whether its champion was unstable, though no rule stopped it."""
+        return self.champion is not None and self.champion.id in self.evidence.blown_up
+
+    @property
     def merit(self) -> float:
         """What the champion can be expected to score, larger being better."""
         return self.campaign.spec.experiment.sign * self.result.champion.estimate if self.result.champion else -math.inf

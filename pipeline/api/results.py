@@ -129,6 +129,8 @@ class Results:
         If the sweep has several problems, name any `campaign` of the one that you want.
         """
         subject = self._subject(campaign)
+        if not subject.spec.free:
+            raise InputError(f"{subject.campaign} searches no parameter, so there is nothing to explain")
         known = (entry for entry in self.summary["explanations"] if entry["problem"] == subject.problem)
         return dict(next(known, None) or explanation_entry(subject))
 

@@ -18,13 +18,17 @@ EXTENSION = 0.5  # Of the rounds or the core-hours so far.
 MIN_MORE_ROUNDS = 3
 
 _SIDES = {"low": "lower", "high": "upper"}
+_BLOWN_UP = (
+    "That run was blowing up when it ended, so do not trust its score. To bar such runs, give an abort rule or a "
+    "lower threshold that stops them, and amend the study."
+)
 
 
 @dataclass(frozen=True)
 class Advice:
     """One of the `warnings` in `summary.json`. Where no command would be safe, the text says what to do."""
 
-    kind: Literal["bound", "improving"]
+    kind: Literal["bound", "improving", "unstable"]
     text: str
     command: str | None = None
 
@@ -49,6 +53,8 @@ class Adviser:
     def warnings(self, sample: Sample) -> list[Advice]:
         """About a campaign with a champion. One that has reached its target needs none."""
         spec, champion = sample.campaign.spec, sample.result.champion
+        if sample.has_blown_up:  # Searching further would only chase the blow-up.
+            return [Advice("unstable", _BLOWN_UP)]
         if champion is None or spec.reaches_target(champion.estimate):
             return []
         # The ends of a front usually lie on bounds.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pipeline.analysis.explanation.stability import UNSTABLE_FROM, Stability, stability_of, usual_growth
-from pipeline.analysis.recording import Recording, RunOutputs
+from pipeline.analysis.recording import RunOutputs
 from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.records.history import History
 from pipeline.records.trace import Trace
@@ -29,35 +29,28 @@ class Evidence:
     bounds: list[Bound | None] = field(default_factory=list)  # Of the aborts that an overshoot could explain.
     stopped_low: list[bool] = field(default_factory=list)  # Whether such an abort came before much growth.
     peaks: dict[str, float] = field(default_factory=dict)  # By guarded metric, how high stable runs were seen to go.
-
-
-def stabilities(recording: Recording) -> dict[str, Stability]:
-    """By id, for the runs of the present solver. The recording must keep its outputs."""
-    return _stabilities(recording.history, recording.outputs)
-
-
-def _stabilities(history: History, outputs: RunOutputs) -> dict[str, Stability]:
-    spec, runs = history.spec, history.comparable
-    growth_of = outputs.growth_of
-    usual = usual_growth([growth_of(run) for run in _best_first(runs, spec)])
-    return {run.id: stability_of(run, growth_of(run), usual, spec.abort) for run in runs}
+    blown_up: set[str] = field(default_factory=set)  # The runs that finished, and yet were unstable.
 
 
 def evidence_of(history: History, outputs: RunOutputs, trace_of: Callable[[str], Trace | None]) -> Evidence:
     spec, runs = history.spec, history.comparable
-    evidence, by_id, free = Evidence(spec), _stabilities(history, outputs), spec.free
+    evidence, free, best_first = Evidence(spec), spec.free, _best_first(runs, spec)
+    growths = {run.id: outputs.growth_of(run) for run in runs}
+    usual = usual_growth([growths[run.id] for run in best_first])
+    by_id = {run.id: stability_of(run, growths[run.id], usual, spec.abort) for run in runs}
     bounds: dict[Bound | None, Bound | None] = {}  # Equal ones are kept once.
     for run in runs:
         if not all(parameter.holds(run.params.get(name)) for name, parameter in free.items()):
             continue
-        growth = outputs.growth_of(run).size
+        growth = growths[run.id].size
         bound = _bound_broken(run, history.study_of(run).abort) if growth < math.inf else None
         evidence.positions.extend(parameter.to_unit(run.params[name]) for name, parameter in free.items())
         evidence.objectives.extend(_objectives(run, spec, outputs))
         evidence.stabilities.append(by_id[run.id])
         evidence.bounds.append(bounds.setdefault(bound, bound))
         evidence.stopped_low.append(bound is not None and growth < UNSTABLE_FROM)
-    stable = [run for run in _best_first(runs, spec) if by_id[run.id] is Stability.STABLE]
+    evidence.blown_up = {run.id for run in best_first if by_id[run.id] is Stability.UNSTABLE}
+    stable = [run for run in best_first if by_id[run.id] is Stability.STABLE]
     evidence.peaks = _peaks(stable[:: max(math.ceil(len(stable) / MAX_TRACES), 1)], spec.abort, trace_of)
     return evidence
 

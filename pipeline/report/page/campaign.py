@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.analysis.explanation.evidence import stabilities
-from pipeline.analysis.explanation.stability import Stability
 from pipeline.analysis.problems import label
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
@@ -82,12 +80,11 @@ def _runs_shown(sample: Sample, history: History, campaigns: int) -> list[Experi
 def _columns(sample: Sample, recording: Recording, runs: Sequence[Experiment]) -> dict[str, Any]:
     """The runs as one list for each of their fields, which packs better than one record for each."""
     front = set(sample.result.front)
-    unstable = {run for run, stability in stabilities(recording).items() if stability is Stability.UNSTABLE}
     others = list(sample.objectives)[1:]  # The score is the first.
     outputs = [recording.outputs.of(run) if others and run.status is Status.DONE else {} for run in runs]
     return {
         "id": [run.id for run in runs],
-        "kind": [_kind(run, recording.history, front, unstable) for run in runs],
+        "kind": [_kind(run, recording.history, front, sample.evidence.blown_up) for run in runs],
         "score": [short(run.score) for run in runs],
         "params": {name: [strict(short(run.params[name])) for run in runs] for name in sample.campaign.spec.free},
         "objectives": {
