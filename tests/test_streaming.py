@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import pipeline
 from benchmarks.gathering import simulated
+from pipeline.analysis.cost import Accounts
 from pipeline.analysis.replay import replay
 from pipeline.records.campaign import Result
 from pipeline.records.experiment import Status
@@ -92,7 +93,7 @@ def test_a_long_campaigns_history_is_small_and_gives_the_same_results(tmp_path):
     assert pipeline.load_results(tmp_path).experiments == list(
         tables.rows(campaign, Result.of(whole), whole)["experiments"]
     )
-    assert peak_bytes(lambda: list(read_campaigns(folder))) < 0.6 * peak_bytes(campaign.history)
+    assert peak_bytes(lambda: list(read_campaigns(folder, Accounts([])))) < 0.6 * peak_bytes(campaign.history)
 
 
 NAMES = st.text('ab"\\{}:,é\n', min_size=1, max_size=4) | st.sampled_from(['x":{"count":', "count", "NaN"])

@@ -11,8 +11,8 @@ from pipeline.analysis.timeline import JobUse, TimelineBuilder
 from pipeline.records.campaign import Campaign
 from pipeline.records.damage import some
 from pipeline.records.experiment import Experiment, Status
-from pipeline.records.folder import Folder
 from pipeline.records.job import Job, NodeSize, Span
+from pipeline.records.journal import Entry
 
 HOUR_S = 3600
 CLOCK_SLACK_S = 1  # A job knows its start only to the second.
@@ -118,43 +118,48 @@ class _Attempt:
     gpus: int
 
 
-class _Accounts:
+class Accounts:
+    """Make it before any journal is read, as a job that is over by then has journalled all its runs."""
+
     def __init__(self, jobs: list[Job]) -> None:
         self._jobs: list[_JobAccount] = []
         self._by_campaign: dict[str, list[_JobAccount]] = defaultdict(list)
         self._core_seconds = dict.fromkeys(WORK, 0.0)
         self._damaged: list[str] = []
+        self._cut_off: dict[str, list[_Attempt]] = defaultdict(list)  # By run, until that ends.
         for job in jobs:
             if job.has_started():
                 self._jobs.append(_JobAccount.of(job, len(jobs)))
                 for name in job.ticket.campaigns:
                     self._by_campaign[name].append(self._jobs[-1])
+        for accounts in self._by_campaign.values():
+            accounts.sort(key=lambda job: job.started)
 
-    def add(self, campaign: Campaign) -> None:
-        solver, journal = campaign.spec.experiment, campaign.journal()
-        self._by_campaign[campaign.id].sort(key=lambda job: job.started)
-        cut_off: dict[str, list[_Attempt]] = defaultdict(list)  # By run, until that ends.
-        for entry in journal:
-            if not (run := entry.ended or entry.control):
-                continue
-            own_s = max(run.seconds - run.resumed_seconds, 0.0)
-            cores = run.core_seconds / own_s if own_s else solver.total_cores
-            attempt = _Attempt(self._job_of(campaign, run), run.started, own_s, cores, solver.gpus)
-            if size := attempt.job.size:
-                attempt.job.run_sizes.add(round(size.share(cores, solver.gpus), SIZE_DECIMALS))
-            if entry.control:
-                self._charge("control", attempt, own_s)
-            elif run.status is Status.INTERRUPTED:
-                cut_off[run.id].append(attempt)
-            else:
-                kind = "confirming" if run.confirming else _KIND_OF_FATE[run.fate]
-                self._charge(kind, attempt, own_s)
-                self._charge_cut_off(cut_off.pop(run.id, []), kind, run.resumed_seconds)
-            if run.audit:
-                self._charge("audit", attempt, run.audit.extra_seconds, after_s=own_s)
-        for attempts in cut_off.values():
+    def take(self, campaign: Campaign, entry: Entry) -> None:
+        """Give it one campaign's entries in order, and then `close` that campaign."""
+        if not (run := entry.ended or entry.control):
+            return
+        solver, own_s = campaign.spec.experiment, max(run.seconds - run.resumed_seconds, 0.0)
+        cores = run.core_seconds / own_s if own_s else solver.total_cores
+        attempt = _Attempt(self._job_of(campaign, run), run.started, own_s, cores, solver.gpus)
+        if size := attempt.job.size:
+            attempt.job.run_sizes.add(round(size.share(cores, solver.gpus), SIZE_DECIMALS))
+        if entry.control:
+            self._charge("control", attempt, own_s)
+        elif run.status is Status.INTERRUPTED:
+            self._cut_off[run.id].append(attempt)
+        else:
+            kind = "confirming" if run.confirming else _KIND_OF_FATE[run.fate]
+            self._charge(kind, attempt, own_s)
+            self._charge_cut_off(self._cut_off.pop(run.id, []), kind, run.resumed_seconds)
+        if run.audit:
+            self._charge("audit", attempt, run.audit.extra_seconds, after_s=own_s)
+
+    def close(self, campaign: Campaign, is_damaged: bool) -> None:
+        for attempts in self._cut_off.values():
             self._charge_cut_off(attempts, "interrupted", 0.0)
-        if journal.damage:
+        self._cut_off.clear()
+        if is_damaged:
             self._damaged.append(campaign.id)
 
     def _job_of(self, campaign: Campaign, run: Experiment) -> _JobAccount:
@@ -196,6 +201,7 @@ class _Accounts:
             yield _DAMAGED, name
 
     def summary(self) -> dict[str, Any]:
+        """The `cost` of `summary.json`."""
         at_least = dict.fromkeys(("total", *WORK, "idle"), 0.0)
         for job in self._jobs:
             for name, seconds in job.figures().items():
@@ -214,11 +220,3 @@ class _Accounts:
             "busy": 1 - at_least["idle"] / at_least["total"] if at_least["total"] and not gaps else None,
             "jobs": [asdict(job.use(has_all_runs=not self._damaged)) for job in self._jobs],
         }
-
-
-def sweep_cost(folder: Folder) -> dict[str, Any]:
-    """The `cost` of `summary.json`. The jobs are read first, as one that is over has journalled all its runs."""
-    accounts = _Accounts(folder.jobs())
-    for campaign in folder.campaigns.values():
-        accounts.add(campaign)
-    return accounts.summary()

@@ -1,9 +1,12 @@
 """A campaign's records, opened so that a large one takes little memory."""
 
+from collections.abc import Callable
+
 from pipeline.analysis.growth import Growth, growth_of
 from pipeline.analysis.shelf import Shelf
 from pipeline.records.campaign import Campaign
 from pipeline.records.experiment import Experiment
+from pipeline.records.journal import Entry
 from pipeline.records.trace_index import TraceIndex
 
 
@@ -37,11 +40,13 @@ class RunOutputs:
 class Recording:
     """The journal is read at once, and so before the traces: a job writes them in the opposite order.
 
-    `outputs` has those of the lean runs only if it `keeps_outputs`.
+    `outputs` has those of the lean runs only if it `keeps_outputs`. `on_entry` is given each entry of the journal.
     """
 
-    def __init__(self, campaign: Campaign, keeps_outputs: bool = False) -> None:
+    def __init__(
+        self, campaign: Campaign, keeps_outputs: bool = False, on_entry: Callable[[Entry], None] | None = None
+    ) -> None:
         self.campaign = campaign
         self.outputs = RunOutputs(campaign.spec.abort.guarded)
-        self.history = campaign.lean_history(self.outputs.put_aside if keeps_outputs else None)
+        self.history = campaign.lean_history(self.outputs.put_aside if keeps_outputs else None, on_entry)
         self.traces = TraceIndex(campaign.traces_path, self.history.retries)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.analysis.cost import Accounts
 from pipeline.analysis.explanation.explain import explainer_of
 from pipeline.analysis.explanation.subject import Subject
 from pipeline.analysis.recording import Recording
@@ -173,11 +174,11 @@ class Results:
 def load_results(out: str | os.PathLike[str]) -> Results:
     """Read an output folder, finished or not. Nothing is written to it."""
     folder = Folder(as_path("out", out, "the path of a sweep's output folder"))
-    samples, with_output = [], {}
+    samples, with_output, accounts = [], {}, Accounts(folder.jobs())
     campaigns: list[tables.Row] = []
     history: list[tables.Row] = []
     runs = Shelf[tables.Row]()
-    for sample, recording in read_campaigns(folder):
+    for sample, recording in read_campaigns(folder, accounts):
         samples.append(sample)
         kept = [sample.champion, *recording.history.front] if sample.champion else []
         with_output[sample.campaign.id] = {run.id for run in kept if run.has_output}
@@ -185,7 +186,7 @@ def load_results(out: str | os.PathLike[str]) -> Results:
         campaigns += rows["campaigns"]
         history += rows["history"]
         runs.extend(rows["experiments"])
-    summary = summarise(folder, samples)
+    summary = summarise(folder, samples, accounts)
     tables.add_hypervolumes(campaigns, summary)
     gathered = Gathered({sample.campaign.id: sample.result for sample in samples}, summary)
     subjects = subjects_of(samples, summary["comparison"]["hypervolumes"])

@@ -204,8 +204,10 @@ class Campaign:
     def history(self) -> History:
         return self._with_prior(History(self.spec, self.journal(), self.frozen.amendments))
 
-    def lean_history(self, put_aside: Callable[[Experiment], None] | None = None) -> LeanHistory:
-        return self._with_prior(LeanHistory(self.spec, self.journal(), self.frozen.amendments, put_aside))
+    def lean_history(
+        self, put_aside: Callable[[Experiment], None] | None = None, on_entry: Callable[[Entry], None] | None = None
+    ) -> LeanHistory:
+        return self._with_prior(LeanHistory(self.spec, self.journal(), self.frozen.amendments, put_aside, on_entry))
 
     def _with_prior[H: History](self, history: H) -> H:
         if name := self.frozen.sources.prior:

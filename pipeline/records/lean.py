@@ -34,7 +34,7 @@ class LeanHistory(History):
     """The champion and the runs that the findings examine are whole. Reading what others lack is an AttributeError.
 
     `retries` says how often each experiment was put back after a failure. `put_aside` is given each run that is about
-    to become lean.
+    to become lean, and `on_entry` each entry of the journal.
     """
 
     def __init__(
@@ -43,10 +43,16 @@ class LeanHistory(History):
         entries: Iterable[Entry] = (),
         amendments: Sequence[Amendment] = (),
         put_aside: Callable[[Experiment], None] | None = None,
+        on_entry: Callable[[Entry], None] | None = None,
     ) -> None:
-        self._put_aside = put_aside
+        self._put_aside, self._on_entry = put_aside, on_entry
         self.retries = Counter[str]()
         super().__init__(spec, entries, amendments)
+
+    def take(self, entry: Entry) -> None:
+        if self._on_entry:
+            self._on_entry(entry)
+        super().take(entry)
 
     def plan(self, candidates: list[Candidate]) -> list[Candidate]:
         return super().plan([each if each.confirming else _copy_as(_LeanCandidate, each) for each in candidates])

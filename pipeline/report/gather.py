@@ -1,6 +1,7 @@
 """Gathering a sweep's journals into the summary, the tables and the page, one campaign at a time."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,7 +9,7 @@ from typing import Any
 
 from pipeline.analysis import savings
 from pipeline.analysis.compare import compare
-from pipeline.analysis.cost import sweep_cost
+from pipeline.analysis.cost import Accounts
 from pipeline.analysis.learnt import add_what_was_learnt
 from pipeline.analysis.recording import Recording
 from pipeline.analysis.sample import Sample
@@ -27,11 +28,13 @@ from pipeline.report.results import Gathered
 __all__ = ["Gathered", "gather", "read_campaigns", "summarise"]
 
 
-def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, Recording]]:
+def read_campaigns(folder: Folder, accounts: Accounts) -> Iterator[tuple[Sample, Recording]]:
+    """Each journal is read once, and its runs are charged to `accounts` meanwhile."""
     replayed = savings.chosen_for_replay(folder.campaigns.values())
     for campaign in folder.campaigns.values():
-        recording = Recording(campaign, keeps_outputs=True)
+        recording = Recording(campaign, keeps_outputs=True, on_entry=functools.partial(accounts.take, campaign))
         history = recording.history
+        accounts.close(campaign, is_damaged=bool(history.damage))
         result = campaign.result(history)
         result.damage += campaign.damage_to_logs(history, recording.traces)
         result.llm = tally(campaign.exchanges(), history) if campaign.spec.uses_llm else None
@@ -40,7 +43,7 @@ def read_campaigns(folder: Folder) -> Iterator[tuple[Sample, Recording]]:
         yield Sample.of(recording, result, campaign.id in replayed), recording
 
 
-def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
+def summarise(folder: Folder, samples: list[Sample], accounts: Accounts) -> dict[str, Any]:
     """What `summary.json` holds."""
     comparison = compare(samples)
     entries = [
@@ -64,7 +67,7 @@ def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
             "found": [asdict(each) for each in what_was_found(folder, samples, comparison["hypervolumes"])],
             "explanations": explanation_entries(subjects_of(samples, comparison["hypervolumes"])),
             "comparison": comparison,
-            "cost": sweep_cost(folder) | {"pruning": pruning_entry(samples)},
+            "cost": accounts.summary() | {"pruning": pruning_entry(samples)},
             "campaigns": entries,
         }
     )
@@ -75,19 +78,19 @@ def summarise(folder: Folder, samples: list[Sample]) -> dict[str, Any]:
 @explaining_memory_errors()
 def gather(folder: Folder) -> Gathered:
     """Write the summary, the tables and the page. This is safe at any moment, also while jobs run."""
-    samples, details = [], []
+    samples, details, accounts = [], [], Accounts(folder.jobs())
     campaign_rows: list[tables.Row] = []
     with contextlib.ExitStack() as files:
         names = tables.columns(list(folder.campaigns.values()))
         add = {name: files.enter_context(tables.csv_file(folder.path / f"{name}.csv", names[name])) for name in names}
-        for sample, recording in read_campaigns(folder):
+        for sample, recording in read_campaigns(folder, accounts):
             rows = tables.rows(sample.campaign, sample.result, recording.history, recording.outputs.of)
             campaign_rows += rows.pop("campaigns")
             for name, more in rows.items():
                 add[name](more)
             samples.append(sample)
             details.append(page.detail(sample, recording, folder))
-        summary = summarise(folder, samples)
+        summary = summarise(folder, samples, accounts)
         tables.add_hypervolumes(campaign_rows, summary)
         add["campaigns"](campaign_rows)
         folder.require_lease()
