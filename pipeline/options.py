@@ -15,6 +15,11 @@ def option(flag: str) -> str:
     return _SPELT_OTHERWISE.get(flag) or flag.removeprefix("--").replace("-", "_") + "="
 
 
+def option_either_way(flag: str) -> str:
+    """For results, which are read both in a terminal and in Python."""
+    return f"{flag} (in Python, {_SPELT_OTHERWISE[flag]})"
+
+
 def option_with(flag: str, value: object) -> str:
     """`--out runs/a`, or `out='runs/a'`."""
     return option(flag) + repr(str(value)) if _is_python.get() else f"{flag} {value}"

@@ -40,7 +40,7 @@ def test_a_plain_optimisation_leads_with_its_best_run_everywhere(tmp_path, capsy
     assert answer == (
         "The best score is 6 (lower is better), from run it0-e1, with freq = 1.001. "
         "That is 2 (25%) better than your start, which scored 8.\n"
-        "The cost was 3 runs and 0.03 core-hours."
+        "The cost was 3 runs and 1.8 core-minutes."
     )
     assert capsys.readouterr().out.strip().startswith(answer)
 

@@ -137,7 +137,8 @@ def test_a_cell_is_interrupted_resumes_in_a_new_kernel_and_displays_its_results(
     assert not resumed.error
     (versions,) = resumed.displays.values()
     assert any("<td>2/2</td>" in version for version in versions) and len(resumed.printed.splitlines()) < 10
-    assert re.search(r"The best score is .*<table>.*label=&lt;b&gt;", resumed.result["text/html"], re.DOTALL)
+    assert "The best score is" in resumed.printed and "The best score is" not in resumed.result["text/html"]
+    assert re.search(r"The best score is .*<table>.*label=&lt;b&gt;", kernel.run("results").result["text/html"], re.S)
 
     assert kernel.run(SWEEP).result["text/html"].count("<table>") == 1
     assert "in what it uses (TARGET). Add amend=True" in kernel.run(f"TARGET[0] = 0\n{SWEEP}").error

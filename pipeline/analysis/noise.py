@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from pipeline.options import option_either_way
 from pipeline.records.campaign import Result
 from pipeline.records.history import CampaignStatus, History
+
+RETRY_ADVICE = f"If the machine was at fault, use {option_either_way('--retry-failed')}"
 
 
 def caveats(result: Result, history: History) -> Iterator[str]:
@@ -18,7 +21,7 @@ def caveats(result: Result, history: History) -> Iterator[str]:
     if champion.id != leader.id and race.losses_of(leader):
         yield (
             f"the best score, {leader.score:.5g} of {leader.id}, was passed over. {race.losses_of(leader)} of that "
-            "run's repeats gave no score or broke a constraint. If the machine was at fault, use --retry-failed"
+            f"run's repeats gave no score or broke a constraint. {RETRY_ADVICE}"
         )
     if champion.confirmed is None:
         what = "the front's values" if history.spec.experiment.has_front else f"the score of the champion {champion.id}"

@@ -184,7 +184,7 @@ def _caveats(history: History, done: list[Experiment]) -> Iterator[str]:
     yield from doubts
     failed = sum(run.status is Status.FAILED and not run.infeasible for run in history.experiments)
     if are_many(failed, len(history.candidates)):
-        yield f"{failed} of {len(history.candidates)} runs failed. If the machine was at fault, use --retry-failed"
+        yield f"{failed} of {len(history.candidates)} runs failed. {noise.RETRY_ADVICE}"
     earlier = sum(run.round < len(history.rounds) - 1 for run in done)
     for name, rule in spec.abort.rules.items():
         if rule.median and earlier < rule.median and history.reason_to_stop():

@@ -7,16 +7,18 @@ from typing import Literal
 from pipeline.analysis.cost import HOUR_S
 from pipeline.analysis.headroom import Bound, LateGain, bounds_reached
 from pipeline.analysis.sample import Sample
+from pipeline.options import option_either_way
 from pipeline.records.folder import Folder
 from pipeline.records.history import CampaignStatus
 from pipeline.records.invocation import UNKNOWN_SITE
-from pipeline.report.commands import continuing_command
+from pipeline.report.commands import continuing_call, continuing_command
 from pipeline.report.formatting import counted_noun, number
 from pipeline.study.model import MAX_EXPERIMENTS
 
 EXTENSION = 0.5  # Of the rounds or the core-hours so far.
 MIN_MORE_ROUNDS = 3
 
+_AMEND = option_either_way("--amend")
 _SIDES = {"low": "lower", "high": "upper"}
 _BLOWN_UP = (
     "That run was blowing up when it ended, so do not trust its score. To bar such runs, give an abort rule or a "
@@ -31,6 +33,7 @@ class Advice:
     kind: Literal["bound", "improving", "unstable"]
     text: str
     command: str | None = None
+    call: str | None = None  # The command as it is given in Python.
 
 
 def extended(rounds: int) -> int:
@@ -75,9 +78,8 @@ class Adviser:
         if not wider:
             return Advice("bound", text)
         if any("." in each.parameter for each in bounds):  # `--set` would take the dot for a table's.
-            return Advice("bound", f"{text} Widen the study, and run it with --amend.")
-        offer, command = self._offer(sample, wider)
-        return Advice("bound", f"{text} {offer}", command)
+            return Advice("bound", f"{text} Widen the study, and run it with {_AMEND}.")
+        return self._with_offer(Advice("bound", text), sample, wider)
 
     def _to_extend(self, sample: Sample, gain: LateGain) -> Advice:
         last = "the last round" if gain.rounds == 1 else f"the last {gain.rounds} rounds"
@@ -87,15 +89,22 @@ class Adviser:
             evidence = f"{gain.amount:.0%} of its hypervolume came in {last}"
         else:
             evidence = f"its best score gained {gain.amount:.3g} in {last}"
-        offer, command = self._offer(sample, {})
-        return Advice("improving", f"The search was still improving: {evidence}. {offer}", command)
+        return self._with_offer(Advice("improving", f"The search was still improving: {evidence}."), sample, {})
 
-    def _offer(self, sample: Sample, wider: dict[str, float]) -> tuple[str, str | None]:
-        """A sentence and a command that search further, within the `wider` bounds."""
+    def _with_offer(self, advice: Advice, sample: Sample, wider: dict[str, float]) -> Advice:
+        offer, settings = self._offer(sample, wider)
+        text = f"{advice.text} {offer}"
+        if settings is None:
+            return Advice(advice.kind, text)
+        command = continuing_command(self._folder, settings, amend=bool(wider))
+        return Advice(advice.kind, text, command, continuing_call(self._folder, settings, amend=bool(wider)))
+
+    def _offer(self, sample: Sample, wider: dict[str, float]) -> tuple[str, dict[str, float] | None]:
+        """A sentence on searching further within the `wider` bounds, and the settings if a command can give them."""
         budget = self._larger_budget(sample)
         settings = wider | budget
         by_hand = f"set {', '.join(f'{key} = {number(value)}' for key, value in settings.items())} in the study"
-        by_hand += ", and run it with --amend" if wider else ", and run it again"
+        by_hand += f", and run it with {_AMEND}" if wider else ", and run it again"
         if budget["campaign.rounds"] * (sample.budget["candidates"] or 1) > MAX_EXPERIMENTS:
             return "The campaign has no room for more runs; give it as campaign.prior to a new one.", None
         if not self._is_over:
@@ -106,8 +115,7 @@ class Adviser:
         where = f" in each of the {len(self._samples)} campaigns" if len(self._samples) > 1 else ""
         site = f", with your site for {UNKNOWN_SITE}" if UNKNOWN_SITE in self._folder.invocation.command else ""
         action = "widen the study and run" if wider else "run"
-        command = continuing_command(self._folder, settings, amend=bool(wider))
-        return f"To keep all runs{',' if wider else ' and'} {action} up to {more}{where}{site}:", command
+        return f"To keep all runs{',' if wider else ' and'} {action} up to {more}{where}{site}:", settings
 
     def _larger_budget(self, sample: Sample) -> dict[str, float]:
         search = sample.campaign.spec.campaign

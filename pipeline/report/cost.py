@@ -24,10 +24,19 @@ _ONLY_IF_ANY = ("pruned", "failed", "confirming", "control", "audit")
 
 def total_line(cost: dict[str, Any], runs: int) -> str:
     """What the answer says of the cost."""
-    spent = f"{hours(sum(cost['core_hours'].values()))} core-hours"
-    if cost["node_hours_at_least"]["total"]:
-        spent += f", in jobs of {_node_hours(cost, 'total')} node-hours"
-    return f"The cost was {counted_noun(runs, 'run')} and {spent}."
+    line = f"The cost was {counted_noun(runs, 'run')} and {_time_of('core', sum(cost['core_hours'].values()))}."
+    if node_hours := cost["node_hours_at_least"]["total"]:
+        at_least = "at least " if cost["node_hours"]["total"] is None else ""
+        line += f" The jobs took {at_least}{_time_of('node', node_hours)}."
+    return line
+
+
+def _time_of(what: str, in_hours: float) -> str:
+    """In the largest unit of which there is at least one."""
+    if in_hours >= 1:
+        return f"{hours(in_hours)} {what}-hours"
+    minutes = 60 * in_hours
+    return f"{minutes:.3g} {what}-minutes" if minutes >= 1 else f"{60 * minutes:.3g} {what}-seconds"
 
 
 def cost_parts(cost: dict[str, Any]) -> list[dict[str, str]]:

@@ -76,22 +76,23 @@ def what_was_found(folder: Folder, samples: list[Sample], hypervolumes: dict[str
     return found
 
 
-def lead(summary: dict[str, Any]) -> list[str]:
+def lead(summary: dict[str, Any], in_python: bool = False) -> list[str]:
     """The answer's lines before the recommendation."""
     lines, found = [], summary["found"]
     for each in found[:MAX_NAMED]:
         lines.append(each["text"])
         for warning in each["warnings"]:
             lines.append(warning["text"])
-            if warning["command"]:
-                lines.append(COMMAND_INDENT + warning["command"])
+            command = warning["call"] if in_python and warning["call"] else warning["command"]
+            if command:
+                lines.append(COMMAND_INDENT + command)
     if len(found) > MAX_NAMED:
         lines.append(f"summary.json has what was found for {counted_noun(len(found) - MAX_NAMED, 'more problem')}.")
     return [*lines, total_line(summary["cost"], sum(each["runs"] for each in found))]
 
 
-def answer(summary: dict[str, Any]) -> str:
-    return "\n".join(filter(None, [*lead(summary), summary["comparison"]["answer"]]))
+def answer(summary: dict[str, Any], in_python: bool = False) -> str:
+    return "\n".join(filter(None, [*lead(summary, in_python), summary["comparison"]["answer"]]))
 
 
 def _paragraph(problem: Problem, sentences: list[str]) -> str:

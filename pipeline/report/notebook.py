@@ -13,6 +13,7 @@ import jinja2
 
 from pipeline.report.cost import cost_lines
 from pipeline.report.formatting import number, plain
+from pipeline.report.found import answer
 from pipeline.report.results import ColumnsAndRows, Gathered, campaign_table, comparison_table
 from pipeline.report.terminal import MAX_ROWS, say, show_reasons, unfinished_lines
 
@@ -35,6 +36,7 @@ _TEMPLATE = """<div class="tex2jax_ignore mathjax_ignore">
 _environment = jinja2.Environment(autoescape=True)
 _environment.filters["text"] = lambda value: plain(number(value))
 _template = _environment.from_string(_TEMPLATE)
+_printed: dict[str, int] = {}  # By answer, the cell that last printed it and so need not display it again.
 
 
 def is_in_kernel() -> bool:
@@ -43,13 +45,19 @@ def is_in_kernel() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
+def _this_cell() -> int:
+    """The number of the cell that is running, or 0 outside a notebook."""
+    return int(sys.modules["IPython"].get_ipython().execution_count) if is_in_kernel() else 0
+
+
 def _html(blocks: Iterable[str | ColumnsAndRows]) -> str:
     return _template.render(blocks=[block for block in blocks if block])
 
 
 def results_html(gathered: Gathered, folder: Path) -> str:
     """The answer, the tables of the settings and the campaigns, the cost, and why any campaign is not done."""
-    blocks: list[str | ColumnsAndRows] = [gathered.summary["answer"]]
+    text = answer(gathered.summary, in_python=True)
+    blocks: list[str | ColumnsAndRows] = [] if _printed.get(text) == _this_cell() else [text]
     tables = {"campaigns": campaign_table(gathered)}
     if len(gathered.comparison["groups"]) < len(gathered.results):
         tables = {"settings": comparison_table(gathered.comparison)} | tables
@@ -64,7 +72,9 @@ def results_html(gathered: Gathered, folder: Path) -> str:
 
 def show_outcome(gathered: Gathered) -> None:
     """The rest is left to `Results`, which displays itself."""
-    say(gathered.summary["answer"])
+    text = answer(gathered.summary, in_python=True)
+    say(text)
+    _printed[text] = _this_cell()
     show_reasons(gathered.results)
 
 
