@@ -239,3 +239,18 @@ def test_another_version_of_python_refuses_the_bytecode(sent):
     path.write_bytes(json.dumps(json.loads(header) | {"python": "3.9"}).encode() + b"\n" + pickled)
     with pytest.raises(InputError, match=r"stored by Python 3\.9"):
         stored_function.load(path)
+
+
+@pytest.mark.parametrize(
+    "line", ['token = "residual"', 'token = "RESIDUAL:"', 'name = "sk-model-lattice-64x64-beta-2"']
+)
+def test_ordinary_words_are_not_taken_for_keys(tmp_path, line):
+    function = defined(f"def function(params, report):\n    {line}\n    return 1")
+    study, _ = study_from(study_with(function), (), tmp_path)
+    assert list(study.functions) == ["<python>:function"]
+
+
+def test_a_global_that_is_looked_up_by_its_name_gets_a_warning(tmp_path, caplog):
+    function = defined("SIZE = 5\ndef function(params, report):\n    return globals().get('SIZE', 1)")
+    study_from(study_with(function), (), tmp_path)
+    assert "function calls globals()" in caplog.text

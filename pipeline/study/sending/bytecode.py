@@ -56,6 +56,10 @@ def globals_needed(code: CodeType) -> set[str]:
     return set() if "NameError" in names else names - (vars(builtins).keys() - _ONLY_IN_IPYTHON)
 
 
+def reads_globals_by_text(code: CodeType) -> bool:
+    return "globals" in _names_in(code, "LOAD_GLOBAL")
+
+
 def attributes_set(code: CodeType) -> set[str]:
     return _names_in(code, "STORE_ATTR")
 

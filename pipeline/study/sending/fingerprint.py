@@ -5,6 +5,7 @@ A pickle's bytes are not. They hold the names of cells, line numbers, ids of cla
 
 import hashlib
 import io
+import logging
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from pipeline.study.sending import bytecode
 from pipeline.study.sending.pickler import Pickler, is_defined_anew
 from pipeline.study.sending.secrets import Secret, Secrets
 from pipeline.study.stored_function import ITSELF
+
+logger = logging.getLogger(__name__)
 
 _PROTOCOL = 4  # With 5, arrays reduce to buffers.
 _NUMBERS = frozenset([type(None), bool, int, float, complex, type(...), type(NotImplemented)])
@@ -138,6 +141,12 @@ class Fingerprint:
                 self._globals_seen.add(key)
                 self._waiting.append((name, value))
         self._globals_missing |= bytecode.globals_needed(code) - function.__globals__.keys()
+        if function.__module__ == "__main__" and bytecode.reads_globals_by_text(code):
+            logger.warning(
+                "%s calls globals(), but a job gets only the globals that the code names directly. Any other is "
+                "missing there, and a change to it goes unnoticed",
+                function.__name__,
+            )
         self._globals_set |= bytecode.globals_set(code)
         arguments = code.co_varnames[: code.co_argcount]
         defaults = dict(zip(reversed(arguments), reversed(function.__defaults__ or ()), strict=False))

@@ -15,8 +15,10 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _NO_SECRET = re.compile(r".*\s.*|[A-Z]+(_[A-Z]+)*|[~./].*", re.DOTALL)  # A sentence, a variable's name or a path.
+_WORD = re.compile(r"([A-Z]?[a-z]{1,14}|[A-Z]{1,15})[:=]?")  # What a parser calls a token.
 _WELL_KNOWN = re.compile(
-    r"\b(sk-(?=[\w-]*\d)[\w-]{20,}|(hf|gh[pousr])_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[A-Z0-9]{16}\b)"
+    r"\b(sk-(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}"
+    r"|(hf|gh[pousr])_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[A-Z0-9]{16}\b)"
     r"|Bearer [\w.-]{16,}|-----BEGIN [A-Z ]*PRIVATE KEY|://[\w.-]+:[^\s/@{}%$]+@"
 )
 
@@ -65,6 +67,8 @@ class Secrets:
         """For variables, attributes and the items of a dict."""
         for name, value in pairs:
             if not (isinstance(name, str) and isinstance(value, str)):
+                continue
+            if name.lower() == "token" and _WORD.fullmatch(value):
                 continue
             if _NAME.search(name) and len(value) >= MIN_LENGTH and not _NO_SECRET.fullmatch(value):
                 raise Secret(f"a text named {name}")
