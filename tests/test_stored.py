@@ -14,6 +14,8 @@ from pipeline.records.folder import Folder
 from pipeline.study.load import load_study
 from tests.support import ROOT, rows
 
+DERIVED = shutil.ignore_patterns("*.csv", "summary.json", "result.json")
+
 
 def within(old, new):
     """Whether everything in `old` is in `new`, which may have gained keys."""
@@ -52,8 +54,7 @@ def test_a_stored_sweep_gives_its_results_again_from_its_journals(
     tmp_path, name, campaign, run, metric, first_step, array
 ):
     stored = ROOT / "tests" / "stored" / name
-    derived = shutil.ignore_patterns("*.csv", "summary.json", "result.json")
-    out = shutil.copytree(stored, tmp_path / name, ignore=derived)
+    out = shutil.copytree(stored, tmp_path / name, ignore=DERIVED)
     assert main(["report", str(out)]) == 0
     assert within(with_interrupted_work(campaign_rows(stored), stored), campaign_rows(out))
     for table in ("experiments.csv", "history.csv"):
@@ -94,9 +95,7 @@ def test_a_sweep_of_format_3_keeps_its_accounts_amendments_and_earlier_results()
 
 def test_a_sweep_of_format_4_keeps_its_causes_and_what_it_had_learnt(tmp_path):
     stored = ROOT / "tests" / "stored" / "format4"
-    out = shutil.copytree(
-        stored, tmp_path / "out", ignore=shutil.ignore_patterns("*.csv", "summary.json", "result.json")
-    )
+    out = shutil.copytree(stored, tmp_path / "out", ignore=DERIVED)
     assert main(["report", str(out)]) == 0
     assert within(rows(stored / "experiments.csv"), runs := rows(out / "experiments.csv"))
     assert {"diverged", "pruned", "converged"} <= {run["cause"] for run in runs}
@@ -108,9 +107,7 @@ def test_a_sweep_of_format_4_keeps_its_causes_and_what_it_had_learnt(tmp_path):
 @pytest.mark.parametrize("name", ["format5", "format5-front"])
 def test_a_sweep_of_format_5_gives_its_confirmed_score_or_its_front_again(tmp_path, name):
     stored = ROOT / "tests" / "stored" / name
-    out = shutil.copytree(
-        stored, tmp_path / "out", ignore=shutil.ignore_patterns("*.csv", "summary.json", "result.json")
-    )
+    out = shutil.copytree(stored, tmp_path / "out", ignore=DERIVED)
     assert main(["report", str(out)]) == 0
     for table in ("experiments.csv", "history.csv"):
         assert within(rows(stored / table), rows(out / table))
@@ -125,3 +122,13 @@ def test_a_sweep_of_format_5_keeps_the_arrays_of_its_whole_front():
     assert len(front) == 4
     for run in front:
         assert results.output("main", run["experiment"])["shape"][-1] == pytest.approx(run["output.sag"])
+
+
+def test_a_sweep_of_format_6_opens_without_its_notebook(tmp_path):
+    stored = ROOT / "tests" / "stored" / "format6"
+    out = shutil.copytree(stored, tmp_path / "out", ignore=DERIVED)
+    assert main(["report", str(out)]) == 0
+    assert within(rows(stored / "experiments.csv"), rows(out / "experiments.csv"))
+    results = pipeline.load_results(out)
+    assert (results.summary["found"][0]["params"], results.output("main")["rod"].shape) == ({"dt": 0.525}, (16,))
+    assert Folder(out).campaigns["main"].functions["<python>:diffuse"].path.is_file()
