@@ -13,7 +13,9 @@ def subjects_of(samples: list[Sample], hypervolumes: dict[str, float]) -> list[S
         peers = contenders(problem, by_id)
         best = best_of(peers, hypervolumes)
         leader = (by_id[best.campaign] if best else peers[0]).campaign
-        champion = {name: best.params[name] for name in leader.spec.free} if best else None
+        free, champion = leader.spec.free, None
+        if best and all(parameter.holds(best.params.get(name)) for name, parameter in free.items()):
+            champion = {name: best.params[name] for name in free}  # A run outside the ranges has no place on a map.
         evidence = {peer.campaign.id: peer.evidence for peer in peers}
         subjects.append(Subject(problem.label, leader.id, leader.spec, champion, evidence))
     return subjects

@@ -73,10 +73,10 @@ def _entry(saving: Saving | None) -> dict[str, Any] | None:
 
 
 def _saved(saving: Saving) -> str:
+    campaigns = "their campaign" if saving.campaigns == 1 else f"their {saving.campaigns} campaigns"
     return (
         f"Pruning stopped {counted_noun(saving.pruned, 'run')} and saved an estimated {hours(saving.core_hours)} "
-        f"core-hours, {saving.share:.0%} of what the runs of {counted_noun(saving.campaigns, 'campaign')} would "
-        "have taken."
+        f"core-hours, {saving.share:.0%} of what {campaigns} would have taken."
     )
 
 
