@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.analysis.answer import HYPERVOLUME, MAX_NAMED, SCORE, in_words, listed
 from pipeline.analysis.decision import Decision, Kind, Trial, decide
 from pipeline.analysis.false_aborts import effects_on_best_runs
-from pipeline.analysis.found import best_of, contenders
+from pipeline.analysis.found import bests_by_problem
 from pipeline.analysis.fronts import Fronts
 from pipeline.analysis.noise import exactness
 from pipeline.analysis.problems import SEED, label, problems_of
@@ -248,10 +248,7 @@ def _omissions(left_out: dict[str, str], total: int) -> list[str]:
 
 def _best_first(samples: list[Sample], hypervolumes: dict[str, float]) -> list[Sample]:
     """A doubt about a run that the answer leads with must not hide behind another campaign's."""
-    by_id = {sample.campaign.id: sample for sample in samples}
-    problems = problems_of([sample.campaign for sample in samples])
-    bests = (best_of(contenders(problem, by_id), hypervolumes) for problem in problems)
-    leading = {best.campaign for best in bests if best}
+    leading = {best.campaign for _, _, best in bests_by_problem(samples, hypervolumes) if best}
     return sorted(samples, key=lambda sample: sample.campaign.id not in leading)
 
 

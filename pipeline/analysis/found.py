@@ -1,8 +1,9 @@
 """The best that a sweep has found for each of its problems."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pipeline.analysis.problems import Problem
+from pipeline.analysis.problems import Problem, problems_of
 from pipeline.analysis.sample import Sample
 from pipeline.analysis.start import Gain, Start, gain_over
 from pipeline.intervals import CONFIDENCE, half_width
@@ -35,11 +36,17 @@ class Best:
     gain: Gain | None
 
 
-def contenders(problem: Problem, samples: dict[str, Sample]) -> list[Sample]:
-    return [samples[campaign.id] for campaign in problem.current]
+def bests_by_problem(
+    samples: list[Sample], hypervolumes: dict[str, float]
+) -> Iterator[tuple[Problem, list[Sample], Best | None]]:
+    """Each problem, with the samples of its current campaigns and the best of those."""
+    by_id = {sample.campaign.id: sample for sample in samples}
+    for problem in problems_of([sample.campaign for sample in samples]):
+        current = [by_id[campaign.id] for campaign in problem.current]
+        yield problem, current, _best_of(current, hypervolumes)
 
 
-def best_of(samples: list[Sample], hypervolumes: dict[str, float]) -> Best | None:
+def _best_of(samples: list[Sample], hypervolumes: dict[str, float]) -> Best | None:
     """Of one problem's campaigns, finished or not. None if none has a champion."""
     is_noisy = any(sample.result.is_noisy for sample in samples)
     champions = [(sample, champion) for sample in samples if (champion := sample.result.champion)]

@@ -100,11 +100,6 @@ class Sample:
         )
 
     @property
-    def runs(self) -> int:
-        """All that have ended, the confirming ones too."""
-        return sum(self.result.counts.values()) + self.result.confirming_runs
-
-    @property
     def has_blown_up(self) -> bool:
         """Whether its champion was unstable, though no rule stopped it."""
         return self.champion is not None and self.champion.id in self.evidence.blown_up

@@ -1,7 +1,7 @@
 """How a study differs from the one that a campaign was frozen with."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from pipeline.records.damage import some
 from pipeline.study.abort import Abort
 from pipeline.study.base import IN_PYTHON, shown
 from pipeline.study.llm import CONNECTION
-from pipeline.study.load import flatten
+from pipeline.study.load import flatten, is_under
 from pipeline.study.model import CampaignSpec
 from pipeline.study.stored_function import ITSELF
 
@@ -43,10 +43,6 @@ def flat_settings(frozen: Frozen) -> dict[str, Any]:
     if isinstance(goal := frozen.spec.experiment.goal, dict):
         settings["experiment.goal"] = list(goal)  # Their order says which objective is the score.
     return settings
-
-
-def is_under(key: str, parents: Iterable[str]) -> bool:
-    return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
 
 
 def differences(old: Frozen, new: Frozen, swept: Collection[str] = ()) -> list[Difference]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.driver.amend import amendment_for, obstacle
-from pipeline.driver.changes import Difference, differences, flat_settings, is_under
+from pipeline.driver.changes import Difference, differences, flat_settings
 from pipeline.errors import InputError, StudyChanged
 from pipeline.experiment.progress import has_steps
 from pipeline.options import option
@@ -22,7 +22,7 @@ from pipeline.records.files import replacing, write_atomically
 from pipeline.records.folder import Folder, Manifest
 from pipeline.records.history import CampaignStatus, History
 from pipeline.study.base import IN_PYTHON
-from pipeline.study.load import Study, SweepPoint
+from pipeline.study.load import Study, SweepPoint, is_under
 
 logger = logging.getLogger(__name__)
 

@@ -3,13 +3,12 @@
 import copy
 from collections.abc import Sequence
 
-from pipeline.driver.changes import is_under
 from pipeline.errors import InputError
 from pipeline.options import option_with
 from pipeline.records.campaign import Frozen
 from pipeline.records.folder import Folder
 from pipeline.study.base import shown
-from pipeline.study.load import Setting, Study, SweepPoint, assign, spec_of
+from pipeline.study.load import Setting, Study, SweepPoint, assign, is_under, spec_of
 
 
 def stored_study(folder: Folder, settings: Sequence[Setting] = ()) -> Study:

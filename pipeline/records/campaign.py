@@ -116,6 +116,11 @@ class Result(Record):
         return {"confirm": 0} | self.limits == search.limits
 
     @property
+    def ended_runs(self) -> int:
+        """The confirming ones too."""
+        return sum(self.counts.values()) + self.confirming_runs
+
+    @property
     def tally(self) -> dict[str, int]:
         return self.counts | self.causes
 

@@ -50,7 +50,7 @@ class Manifest(Record):
 
 
 def finished_runs(campaigns: list[Campaign]) -> int:
-    return sum(sum(result.counts.values()) + result.confirming_runs for result in (each.result() for each in campaigns))
+    return sum(campaign.result().ended_runs for campaign in campaigns)
 
 
 class Folder:

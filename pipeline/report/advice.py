@@ -13,6 +13,7 @@ from pipeline.records.history import CampaignStatus
 from pipeline.records.invocation import UNKNOWN_SITE
 from pipeline.report.commands import continuing_call, continuing_command
 from pipeline.report.formatting import counted_noun, number
+from pipeline.study.load import is_under
 from pipeline.study.model import MAX_EXPERIMENTS
 
 EXTENSION = 0.5  # Of the rounds or the core-hours so far.
@@ -109,7 +110,7 @@ class Adviser:
             return "The campaign has no room for more runs; give it as campaign.prior to a new one.", None
         if not self._is_over:
             return f"If that is still so when all campaigns have ended, {by_hand}.", None
-        if sample.campaign.id not in self._samples or any(map(self._is_swept, settings)):
+        if sample.campaign.id not in self._samples or any(is_under(key, self._swept) for key in settings):
             return f"To search further, {by_hand}.", None
         more = counted_noun(int(budget["campaign.rounds"]) - self._rounds_run, "more round")
         where = f" in each of the {len(self._samples)} campaigns" if len(self._samples) > 1 else ""
@@ -124,6 +125,3 @@ class Adviser:
             spent = max(each.result.core_seconds for each in (sample, *self._samples.values())) / HOUR_S
             budget["campaign.core_hours"] = max(float(f"{(1 + EXTENSION) * spent:.3g}"), search.core_hours)
         return budget
-
-    def _is_swept(self, key: str) -> bool:
-        return any(f"{key}.".startswith(f"{swept}.") for swept in self._swept)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pipeline.analysis.answer import MAX_NAMED
 from pipeline.analysis.cost import HOUR_S
-from pipeline.analysis.found import Best, Score, best_of, contenders
-from pipeline.analysis.problems import Problem, problems_of
+from pipeline.analysis.found import Best, Score, bests_by_problem
+from pipeline.analysis.problems import Problem
 from pipeline.analysis.sample import Sample
 from pipeline.analysis.start import Gain, Start
 from pipeline.intervals import CONFIDENCE
@@ -16,7 +16,7 @@ from pipeline.records.history import CampaignStatus
 from pipeline.report.advice import Advice, Adviser
 from pipeline.report.commands import rerun_command
 from pipeline.report.cost import total_line
-from pipeline.report.formatting import counted_noun, number
+from pipeline.report.formatting import counted_noun, interval, number
 from pipeline.study.base import Value
 
 COMMAND_INDENT = "  "  # In the answer, a command has a line of its own that begins with this.
@@ -57,15 +57,14 @@ class Found:
 def what_was_found(folder: Folder, samples: list[Sample], hypervolumes: dict[str, float]) -> list[Found]:
     by_id, adviser = {sample.campaign.id: sample for sample in samples}, Adviser(folder, samples)
     found = []
-    for problem in problems_of([sample.campaign for sample in samples]):
-        own = contenders(problem, by_id)
+    for problem, own, best in bests_by_problem(samples, hypervolumes):
         facts: dict[str, Any] = {
             "problem": problem.settings,
             "goal": own[0].campaign.spec.experiment.goals,
-            "runs": sum(by_id[campaign.id].runs for campaign in problem.campaigns),
+            "runs": sum(by_id[campaign.id].result.ended_runs for campaign in problem.campaigns),
             "core_hours": sum(by_id[campaign.id].result.core_seconds for campaign in problem.campaigns) / HOUR_S,
         }
-        if best := best_of(own, hypervolumes):
+        if best:
             winner = by_id[best.campaign]
             facts |= vars(best)
             facts |= {"rerun": rerun_command(folder, best.campaign, best.run), "warnings": adviser.warnings(winner)}
@@ -136,10 +135,8 @@ def _direction(sign: int) -> str:
     return "higher is better" if sign > 0 else "lower is better"
 
 
-def _figure(score: Score) -> str:
-    if score.high is None:
-        return number(score.mean)
-    return f"{score.mean:.5g} +/- {number(float(f'{score.high - score.mean:.2g}'))}"
+def _figure(score: Score) -> str | None:
+    return number(score.mean) if score.high is None else interval(vars(score))
 
 
 def _point(best: Best, winner: Sample) -> str:
@@ -181,7 +178,7 @@ def _about_the_start(best: Best, start: Start) -> Iterator[str]:
 
 
 def _why_none(samples: list[Sample]) -> str:
-    if not any(sample.runs for sample in samples) and all(map(_is_unfinished, samples)):
+    if not any(sample.result.ended_runs for sample in samples) and all(map(_is_unfinished, samples)):
         return "No run has ended yet."
     if all(sample.result.status is CampaignStatus.FAILED for sample in samples):
         return f"Nothing was found, because {'every' if len(samples) > 1 else 'the'} campaign failed."

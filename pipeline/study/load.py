@@ -100,6 +100,10 @@ def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
             yield prefix + key, value
 
 
+def is_under(key: str, parents: Iterable[str]) -> bool:
+    return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
+
+
 def parse_overrides(texts: Iterable[str]) -> list[Setting]:
     return [setting for text in texts for setting in parse_override(text)]
 

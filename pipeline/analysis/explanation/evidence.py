@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from pipeline.analysis.explanation.stability import UNSTABLE_FROM, Stability, stability_of, usual_growth
@@ -11,7 +11,9 @@ from pipeline.records.experiment import Experiment, Status, StopCause
 from pipeline.records.history import History
 from pipeline.records.trace import Trace
 from pipeline.study.abort import Abort
+from pipeline.study.base import Value
 from pipeline.study.model import CampaignSpec
+from pipeline.study.parameters import Parameter
 
 MAX_TRACES = 6  # Of a campaign's stable runs, so many are read to see how high such runs go.
 
@@ -40,7 +42,7 @@ def evidence_of(history: History, outputs: RunOutputs, trace_of: Callable[[str],
     by_id = {run.id: stability_of(run, growths[run.id], usual, spec.abort) for run in runs}
     bounds: dict[Bound | None, Bound | None] = {}  # Equal ones are kept once.
     for run in runs:
-        if not all(parameter.holds(run.params.get(name)) for name, parameter in free.items()):
+        if not is_in_ranges(run.params, free):
             continue
         growth = growths[run.id].size
         bound = _bound_broken(run, history.study_of(run).abort) if growth < math.inf else None
@@ -53,6 +55,10 @@ def evidence_of(history: History, outputs: RunOutputs, trace_of: Callable[[str],
     stable = [run for run in best_first if by_id[run.id] is Stability.STABLE]
     evidence.peaks = _peaks(stable[:: max(math.ceil(len(stable) / MAX_TRACES), 1)], spec.abort, trace_of)
     return evidence
+
+
+def is_in_ranges(params: Mapping[str, Value], free: Mapping[str, Parameter]) -> bool:
+    return all(parameter.holds(params.get(name)) for name, parameter in free.items())
 
 
 def _best_first(runs: list[Experiment], spec: CampaignSpec) -> list[Experiment]:
